@@ -1,0 +1,48 @@
+"""Distributed estimation on a real network: closed form, simulation, processes and hosts from one scenario."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from nodeemu.algorithms.parameters import parameter as parameter
+    from nodeemu.api import Run as Run
+    from nodeemu.api import RunFailed as RunFailed
+    from nodeemu.api import Scenario as Scenario
+    from nodeemu.api import Sweep as Sweep
+    from nodeemu.api import launch as launch
+    from nodeemu.api import load as load
+    from nodeemu.api import predict as predict
+    from nodeemu.api import simulate as simulate
+    from nodeemu.api import sweep as sweep
+    from nodeemu.core.arrays import Array as Array
+    from nodeemu.core.arrays import dot as dot
+    from nodeemu.core.arrays import hermitian as hermitian
+    from nodeemu.core.arrays import norm2 as norm2
+    from nodeemu.core.arrays import outer as outer
+    from nodeemu.core.errors import InputError as InputError
+    from nodeemu.core.net import Net as Net
+    from nodeemu.core.net import Node as Node
+    from nodeemu.core.sources import Sensor as Sensor
+
+# Names load on first use, so that `--help` and a node process import only what they need.
+_HOMES = {
+    "algorithms.parameters": ["parameter"],
+    "api": ["Run", "RunFailed", "Scenario", "Sweep", "launch", "load", "predict", "simulate", "sweep"],
+    "core.arrays": ["Array", "dot", "hermitian", "norm2", "outer"],
+    "core.errors": ["InputError"],
+    "core.net": ["Net", "Node"],
+    "core.sources": ["Sensor"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"nodeemu.{home}"), name)
+    raise AttributeError(f"module 'nodeemu' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(name for names in _HOMES.values() for name in names)

@@ -1,0 +1,42 @@
+"""Diffusion NLMS, sending all entries or a few at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nodeemu.algorithms.parameters import EPS, parameter
+from nodeemu.core.arrays import Array, dot, norm2
+from nodeemu.core.net import Net, Node
+
+
+def nlms_step(w: Array, u: Array, d: Array, mu: float) -> Array:
+    return w + mu * (d - dot(u, w)) / (EPS + norm2(u)) * u.conj()
+
+
+@dataclass
+class Nlms:
+    """Diffusion NLMS: adapt, then combine."""
+
+    mu: float = parameter(0.15, per_node=True, gt=0)
+
+    def start(self, node: Node) -> None:
+        self.w = node.zeros(node.length)
+
+    def step(self, u: Array, d: Array, net: Net) -> Array:
+        self.w = net.combine(nlms_step(self.w, u, d, self.mu))
+        return self.w
+
+
+@dataclass
+class PartialNlms(Nlms):
+    """Partial diffusion: each round combines the next `rank` entries."""
+
+    rank: int = parameter(ge=1)
+
+    def step(self, u: Array, d: Array, net: Net) -> Array:
+        self.w = nlms_step(self.w, u, d, self.mu)
+        first = (net.round - 1) * self.rank % len(u)
+        entries = (first + np.arange(self.rank)) % len(u)
+        # A differential codec must compare these entries with the same entries, not with last round's.
+        self.w[entries] = net.combine(self.w[entries], part=first)
+        return self.w

@@ -1,0 +1,32 @@
+"""Diffusion RLS."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nodeemu.algorithms.parameters import parameter
+from nodeemu.core.arrays import Array, dot, hermitian, outer
+from nodeemu.core.net import Net, Node
+
+
+@dataclass
+class Rls:
+    """A local RLS step, then the estimates are combined."""
+
+    forgetting: float = parameter(0.99, per_node=True, gt=0, le=1)
+    delta: float = parameter(0.11, per_node=True, gt=0)
+
+    def start(self, node: Node) -> None:
+        self.w = node.zeros(node.length)
+        self.P = node.eye(node.length) / self.delta
+
+    def step(self, u: Array, d: Array, net: Net) -> Array:
+        forgetting = np.where(net.has_reading, self.forgetting, 1.0)  # or P would grow through a gap in the record
+        h = dot(self.P, u.conj())
+        g = h / (forgetting + dot(u, h))
+        self.P -= outer(g, h.conj())
+        # Rounding makes P drift from Hermitian, and forgetting amplifies the drift until the filter breaks down.
+        self.P += hermitian(self.P)
+        self.P *= 0.5 / forgetting
+        self.w = net.combine(self.w + g * (d - dot(u, self.w)))
+        return self.w

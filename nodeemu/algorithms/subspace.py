@@ -1,0 +1,73 @@
+"""NLMS inside a subspace that the nodes agree on now and then: the baselines that DRJIO is compared with."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nodeemu.algorithms.nlms import nlms_step
+from nodeemu.algorithms.parameters import parameter
+from nodeemu.core.arrays import Array, dot, hermitian, norm2
+from nodeemu.core.net import Net, Node
+
+_MATRIX_LAST = ((0, 1), (-2, -1))  # where NumPy's linear algebra wants a matrix's axes
+
+
+@dataclass
+class _Subspace:
+    rank: int = parameter(ge=1)
+    mu: float = parameter(0.15, per_node=True, gt=0)
+    period: int = parameter(10, ge=1)
+
+    def start(self, node: Node) -> None:
+        self.S, self.wbar = node.eye(node.length, self.rank), node.zeros(self.rank)
+        self.C, self.c = node.zeros(node.length, node.length), node.zeros(node.length)
+        self.recent: list[Array] = []
+
+    def step(self, u: Array, d: Array, net: Net) -> Array:
+        self.wbar = net.combine(nlms_step(self.wbar, dot(u, self.S), d, self.mu))
+        self.c += u.conj() * d
+        self.recent.append(u)
+        due = net.round % self.period == 0
+        if due or len(self.recent) == 32:  # C is needed only now, and one matrix product beats many outer ones
+            rows = np.ascontiguousarray(np.moveaxis(np.stack(self.recent), *_MATRIX_LAST))
+            self.C += np.moveaxis(rows.conj().swapaxes(-1, -2) @ rows, *_MATRIX_LAST[::-1])
+            self.recent.clear()
+        if due:
+            basis = self.next_basis(net)
+            self.wbar = dot(hermitian(basis), dot(self.S, self.wbar))
+            self.S = basis
+        return dot(self.S, self.wbar)
+
+    def next_basis(self, net: Net) -> Array:
+        raise NotImplementedError
+
+
+class KrylovNlms(_Subspace):
+    """The subspace spanned by c, C c, C^2 c, ..., from correlations that neighbours share every `period` rounds."""
+
+    def next_basis(self, net: Net) -> Array:
+        i, j = np.triu_indices(len(self.c))  # C is Hermitian, so half of it is sent
+        shared = net.combine(np.concatenate([self.C[i, j], self.c]), "statistics", exact=True)
+        self.C[j, i], self.C[i, j], self.c = shared[: len(i)].conj(), shared[: len(i)], shared[len(i) :]
+        # Gram-Schmidt by hand: a library QR may flip a column's sign at one node and not at its neighbour.
+        columns: list[Array] = []
+        full_rank = np.ones(self.c.shape[1:], bool)
+        for _ in range(self.rank):
+            v = dot(self.C, columns[-1]) if columns else self.c
+            before = norm2(v)
+            for s in columns:
+                v = v - dot(s.conj(), v) * s
+            full_rank &= norm2(v) > 1e-12 * before
+            columns.append(v / np.sqrt(np.where(full_rank, norm2(v), 1.0)))
+        # With too few readings to span the subspace, the remaining directions would be rounding noise.
+        return np.where(full_rank, np.stack(columns, axis=1), self.S)
+
+
+class PrincipalNlms(_Subspace):
+    """The principal subspace of the regressors, tracked by Oja's rule with gossip every `period` rounds."""
+
+    def next_basis(self, net: Net) -> Array:
+        trace = np.trace(self.C).real
+        moved = net.combine(self.S + dot(self.C, self.S) / np.where(trace > 0, trace, 1.0), "basis", exact=True)
+        left, _, right = np.linalg.svd(np.moveaxis(moved, *_MATRIX_LAST), full_matrices=False)
+        return np.ascontiguousarray(np.moveaxis(left @ right, *_MATRIX_LAST[::-1]))

@@ -1,0 +1,105 @@
+"""A validated scenario as plain numbers: everything that a run needs, and no file names to follow."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from nodeemu.core.arrays import Array
+
+NodeId = int | str
+
+
+@dataclass
+class Part:
+    """A data source, algorithm or codec. Arrays in `per_node` have the node as their first axis."""
+
+    kind: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    per_node: dict[str, Array] = field(default_factory=dict)
+    code: str | None = None  # the text of the file, when kind is "file.py:Class"
+
+    def for_node(self, index: int) -> "Part":
+        return replace(self, per_node={name: rows[index : index + 1] for name, rows in self.per_node.items()})
+
+
+@dataclass
+class Loss:
+    """When the messages arriving at each port are lost."""
+
+    drop: Array  # [port]
+    both_ways: bool = True
+    burst: float | None = None
+    outages: list[list[int]] = field(default_factory=list)  # node, first round, last round
+    trace: Array | None = None  # [round, port], true where a message arrives
+
+
+@dataclass
+class Plan:
+    """One variant of a scenario, for the whole network or for one node of it.
+
+    A *port* is a node's end of a link. Port e belongs to node owner[e] and faces peer[e]; ports are sorted by owner,
+    then by peer. Nodes are named by index everywhere, and `ids` holds what the user calls them.
+    """
+
+    name: str
+    seed: int
+    rounds: int
+    trials: int
+    ids: list[NodeId]
+    nodes: Array  # indices of the nodes held
+    owner: Array
+    peer: Array
+    weight: Array  # [port]: what the owner gives to the peer's value
+    slots: int  # the most neighbours that any node of the network has
+    length: int
+    complex: bool
+    reference: str | None  # what MSD is the distance to: "truth", "least-squares" or nothing
+    power: float | None  # the mean power of the measurements, if known before the run
+    history: bool  # keep the first trial's estimates after every round
+    data: Part
+    algorithm: Part
+    codec: Part
+    loss: Loss | None  # a node is never told
+
+    @property
+    def dtype(self) -> type:
+        return np.complex128 if self.complex else np.float64
+
+    @property
+    def tracked(self) -> bool:
+        """Whether nodes report the first trial's estimates in every round. With no truth, disagreement needs them."""
+        return self.history or self.reference != "truth"
+
+    @property
+    def most_values(self) -> int:
+        """The most real values that one message may hold: room for a complex matrix or two."""
+        return 4 * self.length**2 + 1024
+
+    def ports_of(self, index: int) -> slice:
+        first, last = np.searchsorted(self.owner, [index, index + 1])
+        return slice(int(first), int(last))
+
+    def reverse(self) -> Array:
+        """For each port, the port at the other end of its link."""
+        return np.lexsort((self.owner, self.peer))
+
+    def for_node(self, index: int) -> "Plan":
+        """What one node is told: its own data and links, and nothing of anyone else's."""
+        ports = self.ports_of(index)
+        return replace(
+            self,
+            ids=[self.ids[index]],
+            nodes=np.array([index]),
+            owner=self.owner[ports],
+            peer=self.peer[ports],
+            weight=self.weight[ports],
+            data=self.data.for_node(index),
+            algorithm=self.algorithm.for_node(index),
+            loss=None,
+        )
+
+
+def tail_start(rounds: int) -> int:
+    """How many rounds come before the last quarter, over which every reported figure is a mean."""
+    return rounds - max(rounds // 4, 1)

@@ -1,0 +1,92 @@
+"""Random numbers that depend on the seed and on what they are for, and on nothing else.
+
+A stream is keyed by (seed, purpose, channel, node or link, block of trials) and read in round order. The blocks are
+fixed, so a trial is the same however many run, wherever, and however many rounds are drawn at a time.
+Changing anything here changes every published number.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from itertools import chain, count, pairwise
+
+import numpy as np
+from numpy.random import SFC64, Generator, SeedSequence
+
+from nodeemu.core.arrays import Array, rounds_at_once
+
+# Small blocks first, so that one trial does not pay for fifty. People ask for round numbers, which then waste nothing.
+_FIRST_EDGES = (0, 1, 4, 10, 20)
+BLOCK = 50
+
+
+class Purpose(IntEnum):
+    DATA = 1
+    DITHER = 2
+    DROPS = 3
+    TRUTH = 4
+    DRIFT = 5
+    GRAPH = 6
+    SENSOR = 7
+    ALGORITHM = 8
+
+
+def generator(seed: int, purpose: Purpose, channel: int = 0, a: int = 0, b: int = 0, block: int = 0) -> Generator:
+    return Generator(SFC64(SeedSequence(seed, spawn_key=(int(purpose), channel, a, b, block))))
+
+
+def _blocks(trials: range) -> Iterator[tuple[int, int]]:
+    for low, high in pairwise(chain(_FIRST_EDGES, count(BLOCK, BLOCK))):
+        if low >= trials.stop:
+            return
+        if high > trials.start:
+            yield low, high
+
+
+class Draws:
+    """`width` numbers a round for each key and trial: standard normal, or uniform on [0, 1)."""
+
+    def __init__(
+        self,
+        seed: int,
+        purpose: Purpose,
+        keys: Sequence[Sequence[int]],
+        trials: range,
+        width: int,
+        *,
+        normal: bool = False,
+        channel: int = 0,
+    ) -> None:
+        self.shape = (width, len(keys), len(trials))
+        self._blocks = []
+        for low, high in _blocks(trials):
+            first, last = max(low, trials.start), min(high, trials.stop)
+            streams = [generator(seed, purpose, channel, a, b, low) for a, b in keys]
+            fills = [stream.standard_normal if normal else stream.random for stream in streams]
+            used, place = slice(first - low, last - low), slice(first - trials.start, last - trials.start)
+            self._blocks.append((fills, high - low, used, place))
+
+    def take(self, rounds: int) -> Array:
+        """The next rounds, as [round, width, key, trial]."""
+        out = np.empty((rounds, *self.shape))
+        for fills, size, used, place in self._blocks:
+            drawn = np.empty((len(fills), rounds, self.shape[0], size))
+            for fill, rows in zip(fills, drawn, strict=True):
+                fill(out=rows)
+            out[..., place] = drawn[..., used].transpose(1, 2, 0, 3)
+        return out
+
+    def __iter__(self) -> Iterator[Array]:
+        width, keys, trials = self.shape
+        most, rounds = rounds_at_once(width * keys * trials, keys), 1
+        while True:
+            rounds = min(4 * rounds, most)  # a stream that is seldom read stays small
+            yield from self.take(rounds)
+
+
+def fingerprint() -> str:
+    """A digest of some draws. NumPy does not promise the same ones in every version, so hosts compare it."""
+    stream = generator(1, Purpose.DATA)
+    drawn = np.concatenate([stream.random(64), stream.standard_normal(4096)])
+    # The normal's tail goes through libm, whose last bit may differ between machines.
+    return hashlib.sha256(np.rint(drawn * 1e6).astype("<i8").tobytes()).hexdigest()[:16]
