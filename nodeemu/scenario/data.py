@@ -1,0 +1,129 @@
+"""The `data` section, from its model to what a source needs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nodeemu.core.arrays import Array, abs2
+from nodeemu.core.errors import InputError
+from nodeemu.core.plan import Part
+from nodeemu.core.streams import Purpose, generator
+from nodeemu.scenario import limits
+from nodeemu.scenario.array_files import read_record
+from nodeemu.scenario.ids import Index
+from nodeemu.scenario.inputs import Inputs
+from nodeemu.scenario.models import Arrays, Csv, Gaussian
+from nodeemu.scenario.problems import Problems
+from nodeemu.scenario.readings import Record, read_readings
+
+DEFAULT_ROUNDS = 1000
+
+
+@dataclass
+class Data:
+    part: Part
+    length: int
+    complex: bool
+    reference: str | None
+    power: float | None
+    rounds: int | None = None  # how many there are, if they were recorded
+    notes: list[str] = field(default_factory=list)
+
+
+def for_each_node(value: float | list[float], nodes: int) -> Array:
+    if isinstance(value, list) and len(value) != nodes:
+        raise InputError(f"has {len(value)} entries for {nodes} nodes; give one number, or one for each node")
+    return np.full(nodes, value, np.float64)
+
+
+def gaussian(spec: Gaussian, nodes: int, seed: int, rounds: int, problems: Problems) -> Data | None:
+    per_node, truth = {}, None
+    for key in ("power", "correlation", "noise_variance"):
+        with problems.at(f"data.{key}"):
+            per_node[key] = for_each_node(getattr(spec, key), nodes)
+    with problems.at("data"):
+        truth = _truth(spec, seed)
+    if truth is None or len(per_node) < 3:
+        return None
+    # w0^H R w0, from the truth's autocorrelation, since R itself may be large
+    lags = np.correlate(truth, truth, "full")[len(truth) - 1 :].real
+    signal = 2 * np.polynomial.polynomial.polyval(per_node["correlation"], lags) - lags[0]
+    wander = len(truth) * spec.drift**2 * rounds / 2
+    power = float(np.mean(per_node["power"] * (signal + wander) + per_node["noise_variance"]))
+    if power == 0:
+        problems.add("data", "with a zero truth and no noise there is nothing to measure")
+    settings = {"truth": truth, "drift": spec.drift, "regressors": spec.regressors}
+    return Data(Part("gaussian", settings, per_node), len(truth), spec.complex, "truth", power)
+
+
+def _truth(spec: Gaussian, seed: int) -> Array:
+    if spec.nonzeros is not None and spec.truth != "random":
+        raise InputError('nonzeros applies only to "truth": "random"')
+    if isinstance(spec.truth, list):
+        if spec.norm is not None:
+            raise InputError("norm does not apply to a truth that is a list; scale the list")
+        if len(spec.truth) != (spec.length or len(spec.truth)) or not 0 < len(spec.truth) <= limits.LENGTH:
+            raise InputError(f"truth has {len(spec.truth)} entries, but length is {spec.length or '1 to 4096'}")
+        if any(isinstance(entry, list) and (len(entry) != 2 or not spec.complex) for entry in spec.truth):
+            raise InputError('an entry of truth is a number, or [real, imaginary] with "complex": true')
+        truth = np.array([complex(*entry) if isinstance(entry, list) else entry for entry in spec.truth])
+        if np.abs(truth).max() > 1e50:
+            raise InputError("truth has an entry above 1e50")
+        return truth
+    if spec.length is None:
+        raise InputError("length is missing; add it (M, the number of parameters)")
+    truth = np.ones(spec.length)
+    if spec.truth == "random":
+        stream = generator(seed, Purpose.TRUTH)
+        real, imaginary = stream.standard_normal((2, spec.length))
+        truth = real + 1j * imaginary if spec.complex else real
+        if (spec.nonzeros or 0) > spec.length:
+            raise InputError(f"nonzeros is {spec.nonzeros}, but length is only {spec.length}")
+        truth[np.argsort(stream.random(spec.length))[spec.nonzeros or spec.length :]] = 0
+    return truth / np.sqrt(abs2(truth).sum()) * (1 if spec.norm is None else spec.norm)
+
+
+def recorded(spec: Csv | Arrays, index: Index, inputs: Inputs) -> Data:
+    def parse(raw: bytes) -> Data:
+        if isinstance(spec, Csv):
+            return _from_record(read_readings(raw, spec, index), spec)
+        return _from_record(read_record(raw, spec.path, len(index.ids)), spec)
+
+    return inputs.parsed(spec.path, (spec, index.ids), parse)
+
+
+def _from_record(record: Record, spec: Csv | Arrays) -> Data:
+    length, truth, notes = record.u.shape[2], record.truth, record.notes
+    is_complex = any(np.iscomplexobj(array) for array in (record.u, record.d, truth))
+    dtype = np.complex128 if is_complex else np.float64
+    u, d = record.u.astype(dtype, order="C"), record.d.astype(dtype, order="C")
+    present = ~(np.isnan(d) | np.isnan(u).any(axis=2))
+    u[~present], d[~present] = 0, 0
+    if not max(np.abs(u).max(), np.abs(d).max()) < 1e100:
+        raise InputError("holds a number that is infinite or above 1e100; write NaN where there is no reading")
+    if not d.any():
+        raise InputError("has no round with a whole reading" if not present.any() else "its measurements are all zero")
+    if truth is None:
+        truth, _, rank, _ = np.linalg.lstsq(u[present], d[present], rcond=None)
+        if rank < length:
+            notes.append("its regressors depend on each other, so the least-squares fit is one of many")
+    elif truth.shape[-1] != length:
+        raise InputError(f"truth has {truth.shape[-1]} entries, but the regressor has {length}")
+    part = Part(spec.kind, {"truth": truth.astype(dtype)}, {"u": u, "d": d, "present": present})
+    reference = "least-squares" if record.truth is None else "truth"
+    power = float(abs2(d[present]).mean())
+    return Data(part, length, is_complex, reference, power, d.shape[1], [f"{spec.path}: {note}" for note in notes])
+
+
+def from_class(part: Part, sensor: Any) -> Data:
+    """A user's source, of which `sensor` is an instance that was never started."""
+    length, truth, is_complex = (getattr(sensor, name, None) for name in ("length", "truth", "complex"))
+    if not isinstance(length, int) or not 0 < length <= limits.LENGTH:
+        raise InputError(f"{part.kind} needs a `length`, the number of entries in u, from 1 to {limits.LENGTH}")
+    if truth is not None:
+        truth = np.asarray(truth)
+        if truth.shape != (length,) or truth.dtype.kind not in "iuf" + "c" * bool(is_complex):
+            raise InputError(f"the `truth` of {part.kind} must be {length} numbers, or None")
+    source = Part(part.kind, {"parameters": part.settings, "truth": truth}, part.per_node, part.code)
+    return Data(source, length, bool(is_complex), None if truth is None else "truth", None)

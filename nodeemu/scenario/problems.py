@@ -1,0 +1,89 @@
+"""Collecting every mistake in a document, each with its place, before any is reported."""
+
+import difflib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from nodeemu.core.errors import InputError
+from nodeemu.scenario.document import Rekinded
+from nodeemu.scenario.models import TAGGED, Outage
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def some(items: Iterable[object], most: int = 8) -> str:
+    """The start of a list, for a message."""
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def choices(word: object, known: Iterable[str]) -> str:
+    names = list(known)
+    close = difflib.get_close_matches(str(word).lower()[:100], names, 1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(names) or '(none)'}"
+
+
+class Problems:
+    """Errors, which stop a run, and notes, which the user should see all the same."""
+
+    def __init__(self) -> None:
+        self.errors: list[str] = []
+        self.notes: list[str] = []
+
+    def add(self, place: str, message: str) -> None:
+        self.errors.append(f"{place}: {message}" if place else message)
+
+    @contextmanager
+    def at(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            for problem in error.problems:
+                self.add(place, problem)
+
+    def validate(self, model: type[Model], document: object, place: str) -> Model | None:
+        """Record what is wrong. If the keys that are right suffice, return their model, so that checking can go on."""
+        if not isinstance(document, dict):
+            self.add(place, f"must be an object, {{...}}, not {_shown(document)}")
+            return None
+        inherited = document.inherited if isinstance(document, Rekinded) else set()
+        given = {key: value for key, value in document.items() if key in model.model_fields or key not in inherited}
+        try:
+            return model.model_validate(given)
+        except ValidationError as error:
+            details = error.errors()
+        for detail in details:
+            steps = (
+                f"[{step}]" if isinstance(step, int) else f".{step}" for step in detail["loc"] if step not in TAGGED
+            )
+            self.add((place + "".join(steps)).lstrip("."), _message(detail, model))
+        wrong = {detail["loc"][0] for detail in details if detail["loc"]}
+        try:
+            return model.model_validate({key: value for key, value in given.items() if key not in wrong})
+        except ValidationError:
+            return None
+
+
+def _shown(value: object) -> str:
+    text = json.dumps(value, default=repr, ensure_ascii=False)
+    return text if len(text) <= 40 else text[:37] + "..."
+
+
+def _message(detail: ErrorDetails, root: type[BaseModel]) -> str:
+    model, key = root, ""
+    for key in map(str, detail["loc"]):
+        if key != str(detail["loc"][-1]):
+            model = TAGGED.get(key) or (Outage if key == "outages" else model)
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    if detail["type"] == "extra_forbidden":
+        return f"unknown key; {choices(key, fields)}"
+    if detail["type"] == "missing":
+        meaning = fields[key].description if key in fields else None
+        return f"missing; add it ({meaning[0].lower()}{meaning[1:].rstrip('.')})" if meaning else "missing; add it"
+    text = detail["msg"].removeprefix("Value error, ").replace("Input should", "must").split(", unable to parse")[0]
+    return f"{text[0].lower()}{text[1:]}; got {_shown(detail['input'])}"

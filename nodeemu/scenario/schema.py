@@ -1,0 +1,34 @@
+"""The JSON Schema of a scenario file, for editors."""
+
+from functools import reduce
+from operator import or_
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from nodeemu.algorithms import ALGORITHMS
+from nodeemu.scenario import models
+from nodeemu.scenario.classes import parameter_model
+
+
+class Plugin(BaseModel):
+    """A class of your own. Its other keys are the class's parameters."""
+
+    model_config = ConfigDict(extra="allow")
+    kind: str = Field(pattern=r"\.py:\w+$")
+
+
+def json_schema() -> dict[str, Any]:
+    algorithms = [
+        create_model(kind.__name__, __base__=parameter_model(kind), __doc__=kind.__doc__, kind=(Literal[name], ...))
+        for name, kind in ALGORITHMS.items()
+    ]
+    keys: dict[str, Any] = {
+        "json_schema": (str, Field("", alias="$schema")),
+        "network": (models.Network, ...),
+        "data": (reduce(or_, [*models.DATA.values(), Plugin]), ...),
+        "algorithm": (reduce(or_, [*algorithms, Plugin]), ...),
+        "codec": (reduce(or_, models.CODECS.values()), {"kind": "none"}),
+    }
+    scenario = create_model("nodeemu scenario", __base__=models.Top, **keys)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **scenario.model_json_schema()}

@@ -1,0 +1,147 @@
+"""One variant's four sections, checked against each other and made into a plan."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nodeemu.algorithms import ALGORITHMS
+from nodeemu.core.arrays import Array
+from nodeemu.core.errors import InputError
+from nodeemu.core.plan import Part, Plan
+from nodeemu.scenario import classes, data, models
+from nodeemu.scenario.document import Document
+from nodeemu.scenario.inputs import Inputs
+from nodeemu.scenario.network import Network, build_network, trace_of
+from nodeemu.scenario.problems import Problems, choices
+
+_METHODS = {"algorithm": ["start", "step"], "data": ["read"]}
+_EXAMPLES = {
+    "network": '{"nodes": 3, "links": [[1, 2], [2, 3]]}',
+    "data": '{"kind": "gaussian", "length": 5, "noise_variance": 0.01}',
+    "algorithm": '{"kind": "cta-lms", "mu": 0.01}',
+}
+
+
+@dataclass
+class Variant:
+    plan: Plan
+    sections: Document  # with every default filled in, and paths as the run folder has them
+    positions: Array | None
+
+
+@dataclass
+class _Chosen:
+    """A section that has a `kind`: its keys, and the class that it names if it does."""
+
+    spec: Any
+    kind: Any = None
+    code: str | None = None
+
+
+def build_variant(name: str, document: Document, top: models.Top, inputs: Inputs, problems: Problems) -> Variant | None:
+    for key, example in _EXAMPLES.items():
+        if key not in document:
+            problems.add(key, f"missing; add it, as in {example}")
+    layout = problems.validate(models.Network, document["network"], "network") if "network" in document else None
+    network = layout and build_network(layout, top.seed, inputs, problems)
+    source = _choose("data", document, models.DATA, inputs, problems)
+    method = _choose("algorithm", document, ALGORITHMS, inputs, problems)
+    codec = _choose("codec", {"codec": {"kind": "none"}, **document}, models.CODECS, inputs, problems)
+    if layout is None or network is None:
+        return None
+
+    nodes, readings, algorithm = len(network.index.ids), None, None
+    if source is not None:
+        with problems.at("data"):
+            readings = _data(source, network, top, inputs, problems)
+    rounds = top.rounds or (readings and readings.rounds) or data.DEFAULT_ROUNDS
+    if readings is not None:
+        problems.notes += readings.notes
+        if rounds > (readings.rounds or rounds):
+            problems.add(
+                "rounds", f"is {rounds:,}, but the data have only {readings.rounds:,}; lower it or leave it out"
+            )
+    if method is not None:
+        algorithm = classes.make_part(method.kind, method.spec, method.code, nodes, "algorithm", problems)
+        if method.code is not None and not problems.errors:
+            with problems.at("algorithm"):
+                classes.instance(method.kind, algorithm)
+        elif method.code is None and readings and algorithm.settings.get("rank", 0) > readings.length:
+            problems.add("algorithm.rank", f"must be at most M, which is {readings.length}")
+    if layout.trace is not None and (top.rounds or readings):
+        with problems.at("network.trace"):
+            network.loss.trace = trace_of(network, layout.trace, rounds, inputs)
+    if problems.errors or not (source and method and codec and readings and algorithm):
+        return None
+
+    settings = codec.spec.model_dump()
+    plan = Plan(
+        name=name,
+        seed=top.seed,
+        rounds=rounds,
+        trials=top.trials,
+        ids=network.index.ids,
+        nodes=np.arange(nodes),
+        owner=network.owner,
+        peer=network.peer,
+        weight=network.weight,
+        slots=int(np.bincount(network.owner, minlength=1).max()),
+        length=readings.length,
+        complex=readings.complex,
+        reference=readings.reference,
+        power=readings.power,
+        history=top.history,
+        data=readings.part,
+        algorithm=algorithm,
+        codec=Part(settings.pop("kind"), settings),
+        loss=network.loss,
+    )
+    specs = dict(zip(models.SECTIONS, [layout, source.spec, method.spec, codec.spec], strict=True))
+    return Variant(plan, {key: _resolved(spec, inputs) for key, spec in specs.items()}, network.positions)
+
+
+def _choose(key: str, document: Document, known: dict[str, Any], inputs: Inputs, problems: Problems) -> _Chosen | None:
+    if key not in document:
+        return None
+    section = {"kind": document[key]} if isinstance(document[key], str) else document[key]
+    kind = section.get("kind") if isinstance(section, dict) else None
+    chosen = _Chosen(None)
+    with problems.at(f"{key}.kind"):
+        if isinstance(kind, str) and key in _METHODS and classes.is_plugin(kind):
+            chosen.kind, chosen.code = classes.find_class(kind, _METHODS[key], inputs)
+        elif isinstance(kind, str) and kind in known:
+            chosen.kind = known[kind]
+        elif isinstance(kind, str):
+            raise InputError(
+                f"there is no {kind[:40]!r}; {choices(kind, [*known, *['file.py:Class'] * (key in _METHODS)])}"
+            )
+        else:
+            raise InputError(f"must be one of {', '.join(known)}" + ", or file.py:Class" * (key in _METHODS))
+        model = chosen.kind if issubclass(chosen.kind, models.Section) else classes.parameter_model(chosen.kind)
+        chosen.spec = problems.validate(model, section, key)
+    return chosen if chosen.spec is not None else None
+
+
+def _data(source: _Chosen, network: Network, top: models.Top, inputs: Inputs, problems: Problems) -> data.Data | None:
+    nodes = len(network.index.ids)
+    if source.code is not None:
+        part = classes.make_part(source.kind, source.spec, source.code, nodes, "data", problems)
+        return data.from_class(part, classes.instance(source.kind, part))
+    if isinstance(source.spec, models.Gaussian):
+        return data.gaussian(source.spec, nodes, top.seed, top.rounds or data.DEFAULT_ROUNDS, problems)
+    return data.recorded(source.spec, network.index, inputs)
+
+
+def _resolved(spec: models.Section, inputs: Inputs) -> Document:
+    section = spec.model_dump(mode="json", by_alias=True, warnings=False)
+    if isinstance(spec, models.Network):
+        if isinstance(spec.links, models.LinkFile):
+            section["links"]["file"] = inputs.stored_as(spec.links.file)
+        section["trace"] = spec.trace and inputs.stored_as(spec.trace)
+    elif isinstance(spec, models.Csv | models.Arrays):
+        section["path"] = inputs.stored_as(spec.path)
+    elif classes.is_plugin(section["kind"]):
+        path, _, name = section["kind"].rpartition(":")
+        section["kind"] = f"{inputs.stored_as(path)}:{name}"
+    return section
