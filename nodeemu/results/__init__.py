@@ -1,0 +1,1 @@
+"""From tallies to summaries, and run folders on disk."""

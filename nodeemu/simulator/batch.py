@@ -1,0 +1,70 @@
+"""One batch of trials, with arrays gathered in place of messages sent."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from nodeemu.core.arrays import Array
+from nodeemu.core.codecs.base import Codec
+from nodeemu.core.links import Links
+from nodeemu.core.plan import Plan
+from nodeemu.core.streams import BLOCK
+from nodeemu.engine import Engine
+from nodeemu.serial import build, pack, plan_from, unpack
+
+Report = dict[str, Any]
+REPORT_EVERY = 0.25  # seconds
+
+
+class InMemory:
+    def __init__(self, plan: Plan, trials: range) -> None:
+        self._links, self._reverse = Links(plan, trials), plan.reverse()
+
+    def swap(self, round_: int, codec: Codec, symbols: Array) -> tuple[Array, Array]:
+        return symbols.take(self._reverse, axis=1), self._links.at(round_)
+
+
+@dataclass
+class Batch:
+    plan: Plan
+    trials: range
+
+    def run(self) -> Iterator[Report]:
+        """Reports as the rounds go. The final one has "last" set."""
+        engine, most, last = Engine(self.plan, self.trials, InMemory(self.plan, self.trials)), 1, False
+        while not last:
+            due = time.monotonic() + REPORT_EVERY
+            while not engine.finished and (began := time.monotonic()) < due:
+                engine.advance(most)
+                most = min(2 * most, 1024) if time.monotonic() - began < REPORT_EVERY else most
+            last = engine.finished
+            yield {**engine.report(), "last": last}
+
+    def packed(self) -> bytes:
+        return pack([build(), self.plan, self.trials.start, self.trials.stop])
+
+    @classmethod
+    def unpacked(cls, data: bytes) -> "Batch":
+        theirs, plan, start, stop = unpack(data)
+        if theirs != build():
+            raise RuntimeError(f"this worker has nodeemu build {build()}, not {theirs}; install the same version on it")
+        return cls(plan_from(plan), range(start, stop))
+
+
+def split(plan: Plan) -> Iterator[Batch]:
+    """Batches small enough for the cache. They depend on the plan alone, so the number of jobs changes no sum."""
+    per_trial = plan.length * (1 + plan.complex) * max(len(plan.owner), len(plan.nodes))
+    size = next(
+        size
+        for size, room in ((4 * BLOCK, 160), (2 * BLOCK, 400), (BLOCK, 1200), (10, 10**5), (1, 10**20))
+        if per_trial <= room
+    )
+    for start in range(0, plan.trials, size):
+        yield Batch(plan, range(start, min(start + size, plan.trials)))
+
+
+def seconds_needed(plan: Plan) -> float:
+    """A rough guess, only to decide whether starting workers is worth it."""
+    values = plan.length * (1 + plan.complex) * (len(plan.owner) + len(plan.nodes)) * plan.trials
+    return plan.rounds * (5e-5 + 1.5e-8 * values)

@@ -1,0 +1,1 @@
+"""The closed form of diffusion LMS with quantized messages and failing links."""
