@@ -1,0 +1,69 @@
+"""The frames of the protocol."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nodeemu.core.arrays import Array
+from nodeemu.core.codecs.base import Codec
+from nodeemu.core.plan import Plan
+from nodeemu.serial import MalformedError, unpack
+
+PROTOCOL = 1
+COORDINATOR = -1  # its index, where a connection's other end is named
+MOST_REPORTED = 512  # rounds in one report
+
+Message = dict[str, Any]
+
+
+def message(body: bytes) -> Message:
+    value = unpack(body)
+    if not isinstance(value, dict) or not isinstance(value.get("type"), str):
+        raise MalformedError("not a map with a type")
+    return value
+
+
+def data_limit(plan: Plan, links: int) -> int:
+    """The longest frame that can rightly carry payloads for so many links."""
+    return 1024 + links * plan.trials * (8 * plan.most_values + 5)
+
+
+def control_limit(plan: Plan) -> int:
+    """The longest report, with room for a traceback."""
+    return 2**18 + (32 + 16 * plan.length) * (MOST_REPORTED + plan.trials) + 256 * plan.slots
+
+
+class Payloads:
+    """Between a codec's symbols and the msgpack `bin` objects, one for each port and trial, that frames carry."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec, self._lanes = codec, codec.shape[1:]
+        count = self._lanes[0] * self._lanes[1]
+        self._split, self._total = struct.Struct(f"{codec.size}s" * count).unpack, count * codec.size
+        self._blank = bytes(codec.size)
+
+    def out_of(self, symbols: Array) -> tuple[bytes, ...]:
+        return self._split(self._codec.pack(symbols))
+
+    def into(self, payloads: Sequence[bytes | None]) -> tuple[Array, Array]:
+        """The symbols and arrived[port, trial], from payloads among which None stands for a dropped one."""
+        blank = self._blank
+        joined = b"".join([payload or blank for payload in payloads])
+        if len(joined) != self._total:
+            raise MalformedError(f"a payload does not have the {len(blank)} bytes of this exchange")
+        return self._codec.unpack(joined), np.ndarray(self._lanes, bool, bytes(map(bool, payloads)))
+
+
+def payloads_of(body: bytes, count: int) -> tuple[int, list[bytes]]:
+    """The round and the payloads of a frame from a node, which must hold `count` of one length."""
+    frame = unpack(body, count + 1)
+    try:
+        round_, *payloads = frame
+        whole = len(payloads) == count and len(set(map(bytes.__len__, payloads))) <= 1
+    except (TypeError, ValueError):
+        whole = False
+    if not whole or type(round_) is not int or type(frame) is not list:
+        raise MalformedError(f"not a round and {count} payloads")
+    return round_, payloads
