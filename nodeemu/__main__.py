@@ -1,0 +1,3 @@
+from nodeemu.cli import main
+
+main()

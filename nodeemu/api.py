@@ -1,0 +1,219 @@
+"""nodeemu for scripts and notebooks. The functions mirror the commands, and print nothing."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from nodeemu import runs, sweeps
+from nodeemu.core.arrays import Array
+from nodeemu.results.export import export
+from nodeemu.results.record import Record
+from nodeemu.results.summary import flat
+from nodeemu.runtime.options import DEADLINE, Options
+from nodeemu.scenario.load import Draft, resolve
+from nodeemu.scenario.load import Scenario as Scenario
+from nodeemu.scenario.problems import choices
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+FilePath = str | os.PathLike[str]
+Source = Scenario | Mapping[str, Any] | FilePath
+
+
+@dataclass
+class Result:
+    """One variant. Curves are [round, node], linear, and averaged over trials."""
+
+    name: str
+    summary: dict[str, Any] = field(repr=False)
+    arrays: dict[str, Array] = field(repr=False)
+
+    @property
+    def msd(self) -> Array:
+        return self.arrays["msd"]
+
+    @property
+    def emse(self) -> Array:
+        return self.arrays["emse"]
+
+    @property
+    def mse(self) -> Array:
+        return self.arrays["mse"]
+
+    @property
+    def estimates(self) -> Array:
+        """[trial, node, M], after the last round."""
+        return self.arrays["estimates"]
+
+
+class Run(Record):
+    """What `simulate`, `launch` and `predict` return, and what `load` makes of a run folder."""
+
+    def __getitem__(self, variant: str) -> Result:
+        entries = {entry["name"]: entry for entry in self.summary["results"]}
+        if variant not in entries:
+            raise KeyError(f"there is no variant {variant!r}; {choices(variant, entries)}")
+        parts = ((key.rpartition("/"), value) for key, value in self.arrays.items())
+        return Result(variant, entries[variant], {key[2]: value for key, value in parts if key[0] == variant})
+
+    def __repr__(self) -> str:
+        figures = ", ".join(
+            f"{entry['name']}: MSD {entry['msd_db']:.2f} dB"
+            for entry in self.summary["results"]
+            if entry["msd_db"] is not None
+        )
+        return f"<Run {self.summary['mode']} of {self.summary['scenario']}, {self.summary['status']}; {figures}>"
+
+    def table(self) -> "DataFrame":
+        """One row for each variant."""
+        from pandas import DataFrame
+
+        return DataFrame([flat(entry) for entry in self.summary["results"]])
+
+    def plot(self, path: FilePath | None = None, *, kind: str = "curves", metric: str | None = None) -> "Figure":
+        from nodeemu.ui.figures import draw
+
+        return draw([self], _path(path), kind, metric)
+
+    def export(self, path: FilePath, *, inputs: bool = False, variant: str | None = None) -> None:
+        export(self, Path(path), inputs=inputs, variant=variant)
+
+
+class Sweep(sweeps.SweepRecord):
+    """What `sweep` returns, and what `load` makes of a sweep's folder."""
+
+    def table(self) -> "DataFrame":
+        """One row for each point and variant."""
+        from pandas import DataFrame
+
+        return DataFrame(self.summary["rows"])
+
+    def plot(self, path: FilePath | None = None, *, kind: str = "sweep", metric: str | None = None) -> "Figure":
+        from nodeemu.ui.figures import draw
+
+        return draw([self], _path(path), kind, metric)
+
+
+class RunFailed(RuntimeError):
+    """A run diverged or failed. `run` holds what there was by then."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.summary["error"])
+        self.run = run
+
+
+@overload
+def load(source: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Scenario: ...
+@overload
+def load(source: Source, changes: Mapping[str, Any]) -> Scenario: ...
+@overload
+def load(source: FilePath) -> Scenario | Run | Sweep: ...
+def load(source: Source, changes: Mapping[str, Any] | None = None) -> Scenario | Run | Sweep:
+    """A scenario from a file or a dict, with `changes` by dotted key; or the run or sweep that a folder holds."""
+    if isinstance(source, str | os.PathLike) and changes is None and Path(source).is_dir():
+        return stored(Path(source))
+    return _scenario(source, changes)
+
+
+def stored(folder: Path) -> Run | Sweep:
+    return Sweep.read(folder) if (folder / "sweep.json").exists() else Run.read(folder)
+
+
+def simulate(
+    scenario: Source,
+    changes: Mapping[str, Any] | None = None,
+    *,
+    seed: int | None = None,
+    trials: int | None = None,
+    rounds: int | None = None,
+    out: FilePath | None = None,
+    save: bool = True,
+    jobs: int | None = None,
+) -> Run:
+    """Run all nodes as arrays. The results go to `out` or a new folder in runs/, unless `save` is false."""
+    ready = _scenario(scenario, changes, seed=seed, trials=trials, rounds=rounds)
+    return _checked(runs.simulate(ready, _path(out), save=save, jobs=jobs, watch=lambda _: None))
+
+
+def launch(
+    scenario: Source,
+    changes: Mapping[str, Any] | None = None,
+    *,
+    seed: int | None = None,
+    trials: int | None = None,
+    rounds: int | None = None,
+    out: FilePath | None = None,
+    save: bool = True,
+    transport: Literal["relay", "direct"] = "relay",
+    verify: bool = False,
+    rate: float | None = None,
+    hosts: FilePath | None = None,
+    listen: str | None = None,
+    keys: FilePath = Options.keys,
+    on_node_loss: Literal["stop", "continue"] = "stop",
+    deadline: float = DEADLINE,
+) -> Run:
+    """Run one process for each node, here or on `hosts`."""
+    from nodeemu import launches
+
+    ready = _scenario(scenario, changes, seed=seed, trials=trials, rounds=rounds)
+    options = Options(transport, rate, _path(hosts), listen, Path(keys), on_node_loss, deadline, verify)
+    return _checked(launches.launch(ready, _path(out), save=save, options=options, watch=lambda _: None))
+
+
+def predict(
+    scenario: Source,
+    changes: Mapping[str, Any] | None = None,
+    *,
+    rounds: int | None = None,
+    out: FilePath | None = None,
+    curves: bool = True,
+) -> Run:
+    """The closed form. Where it does not apply, the figures are None and `theory_note` says why."""
+    return _checked(
+        runs.theory(_scenario(scenario, changes, rounds=rounds), _path(out), save=out is not None, curves=curves)
+    )
+
+
+def sweep(
+    scenario: Source,
+    vary: Mapping[str, Sequence[Any]],
+    changes: Mapping[str, Any] | None = None,
+    *,
+    seed: int | None = None,
+    trials: int | None = None,
+    rounds: int | None = None,
+    out: FilePath | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> Sweep:
+    """Simulate every combination of the values in `vary`."""
+    ready = _scenario(scenario, changes, seed=seed, trials=trials, rounds=rounds)
+    done = sweeps.sweep(ready, vary, _path(out), jobs=jobs, scheduler=scheduler, watch=lambda _: None)
+    if done.summary["status"] == "interrupted":
+        raise KeyboardInterrupt(f"the finished points are in {done.folder}")
+    return Sweep(done.summary, done.folder)
+
+
+def _path(path: FilePath | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _scenario(source: Source, changes: Mapping[str, Any] | None, **shared: int | None) -> Scenario:
+    changes = {**(changes or {}), **{key: value for key, value in shared.items() if value is not None}}
+    if isinstance(source, Scenario):
+        return resolve(source.draft, changes) if changes else source
+    return resolve(Draft.read(source), changes)
+
+
+def _checked(record: Record) -> Run:
+    run = Run(**vars(record))
+    if run.summary["status"] == "interrupted":
+        raise KeyboardInterrupt(f"the results so far are in {run.folder}" if run.folder else "interrupted")
+    if run.summary["error"]:
+        raise RunFailed(run)
+    return run

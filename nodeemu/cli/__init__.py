@@ -1,0 +1,26 @@
+"""The command line. It parses, calls the library and prints. Imports wait until they are needed, so help is quick."""
+
+import gc
+import os
+import sys
+
+
+def main() -> None:
+    # Before NumPy loads: nodeemu's parallelism is processes, and its arrays are too small for BLAS threads to help.
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    from nodeemu.cli import files, running  # noqa: F401  they register their commands
+    from nodeemu.cli.app import app
+    from nodeemu.core.errors import InputError
+
+    try:
+        app(prog_name="nodeemu")
+    except (InputError, OSError, MemoryError) as error:
+        from nodeemu.ui.text import console, safe
+
+        console(errors=True).print(safe(str(error) or "out of memory", "red"))
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # or the interpreter collects all of it on the way out

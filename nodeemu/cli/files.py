@@ -1,0 +1,78 @@
+"""The commands that make a file."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nodeemu.cli.app import app
+from nodeemu.core.errors import InputError
+
+
+@app.command()
+def init(
+    name: Annotated[str, typer.Argument(metavar="[NAME]", help="Which one.")] = "8node",
+    listing: Annotated[bool, typer.Option("--list", help="List the shipped scenarios.")] = False,
+) -> None:
+    """Write a shipped scenario to NAME.json."""
+    from nodeemu.scenario import shipped
+
+    if listing:
+        for known, description in shipped.descriptions().items():
+            print(f"{known:<16} {description}")
+        return
+    written = shipped.write(name.removesuffix(".json"), Path())
+    print(f"wrote {', '.join(map(str, written))}; next: nodeemu launch {written[0]}")
+
+
+@app.command()
+def plot(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or a sweep's folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .png, .pdf or .svg file.")],
+    kind: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Of runs: curves (default), nodes, topology, profiles, bytes. Of a sweep: sweep (default). Of either: tradeoff.",
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="msd|emse|mse", help="By default MSD, or MSE with no truth.")
+    ] = None,
+    layer: Annotated[str, typer.Option(metavar="payload|air|tcp", help="Which bytes a tradeoff counts.")] = "payload",
+) -> None:
+    """Draw a figure of runs or of a sweep."""
+    from nodeemu.api import stored
+    from nodeemu.ui.figures import draw
+    from nodeemu.ui.text import console, safe
+
+    draw([stored(folder) for folder in runs], output, kind, metric, layer)
+    console().print(safe(f"wrote {output}"))
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A new .mat or .npz file.")],
+    inputs: Annotated[
+        bool, typer.Option("--inputs", help="Add u, d, truth, up and weights of the first trial.")
+    ] = False,
+    variant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this variant.")] = None,
+) -> None:
+    """Write a run as one file for MATLAB or NumPy."""
+    from nodeemu.api import Run, stored
+    from nodeemu.ui.text import console, safe
+
+    if not isinstance(found := stored(run), Run):
+        raise InputError(f"{run} is a sweep, whose table is already in sweep.csv")
+    found.export(output, inputs=inputs, variant=variant)
+    console().print(safe(f"wrote {output}"))
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of scenario files, for editors."""
+    from nodeemu.scenario.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=2))

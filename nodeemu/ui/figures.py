@@ -1,0 +1,87 @@
+"""Figures for a paper: choosing one, and saving it."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from nodeemu.core.errors import InputError
+from nodeemu.core.meter import METRICS
+from nodeemu.results.record import Record
+from nodeemu.scenario.problems import choices
+from nodeemu.sweeps import SweepRecord
+from nodeemu.ui import run_figures, sweep_figures
+
+STYLE = {
+    "font.size": 9,
+    "legend.fontsize": 8,
+    "axes.grid": True,
+    "grid.alpha": 0.3,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "savefig.dpi": 160,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "text.parse_math": False,  # a name may hold a $
+}
+_OF_RUNS = {
+    "curves": run_figures.curves,
+    "nodes": run_figures.nodes,
+    "topology": run_figures.topology,
+    "profiles": run_figures.profiles,
+    "bytes": run_figures.against_bytes,
+}
+KINDS = (*_OF_RUNS, "tradeoff", "sweep")
+
+
+class Picture(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows it without pyplot."""
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def draw(
+    sources: Sequence[Record | SweepRecord],
+    path: Path | None,
+    kind: str | None,
+    metric: str | None,
+    layer: str = "payload",
+) -> Figure:
+    runs = [source for source in sources if isinstance(source, Record)]
+    sweeps = [source for source in sources if isinstance(source, SweepRecord)]
+    kind = kind or ("sweep" if sweeps else "curves")
+    for name, value, known in (
+        ("kind", kind, KINDS),
+        ("metric", metric or "msd", METRICS),
+        ("layer", layer, sweep_figures.LAYERS),
+    ):
+        if value not in known:
+            raise InputError(f"there is no {name} {value!r}; {choices(value, known)}")
+    if path is not None and path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"{path}: must end in .png, .pdf or .svg")
+    if (kind in _OF_RUNS and sweeps) or (kind == "sweep" and (runs or len(sweeps) > 1)):
+        raise InputError(
+            f"kind {kind} draws {'one sweep' if kind == 'sweep' else 'runs'}; kind tradeoff draws any of either"
+        )
+    entries = [entry for source in sources for entry in source.summary.get("results") or source.summary.get("rows", [])]
+    metric = metric or ("msd" if all(entry.get("msd_reference", "truth") == "truth" for entry in entries) else "mse")
+
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        figure = Picture(figsize=(6.4, 4.0), layout="constrained")
+        if kind == "sweep":
+            sweep_figures.against_value(figure, sweeps[0], metric)
+        elif kind == "tradeoff":
+            sweep_figures.tradeoff(figure.subplots(), sweep_figures.points_of(sources, metric, layer), metric, layer)
+            run_figures.legend(figure)
+        else:
+            _OF_RUNS[kind](figure, run_figures.series_of(runs), metric)
+        if path is not None:
+            try:
+                figure.savefig(path)
+            except OSError as error:
+                raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    return figure

@@ -1,0 +1,135 @@
+"""Figures with one point for each result: against a swept value, or against bytes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator
+
+from nodeemu.core.errors import InputError
+from nodeemu.results.record import Record
+from nodeemu.results.summary import Entry, flat
+from nodeemu.sweeps import SweepRecord
+from nodeemu.ui.run_figures import COLOURS, MARKERS, axis_label, legend, series_of
+
+LAYERS = {"payload": "payload bytes", "air": "bytes on the air", "tcp": "TCP bytes"}
+
+
+@dataclass
+class Point:
+    group: str
+    label: str
+    cost: float
+    row: Entry
+
+
+def _group(row: Entry, keys: Sequence[str]) -> str:
+    names = [row["variant"]] * (row["variant"] != "main") + [f"{key} = {row[key]}" for key in keys]
+    return ", ".join(names) or "measured"
+
+
+def _line(
+    axes: Axes, xs: Sequence[float], rows: Sequence[Entry], metric: str, label: str, colour: str, marker: str
+) -> None:
+    """A point whose curve had not levelled off is hollow."""
+    ys = [row[f"{metric}_db"] for row in rows]
+    axes.plot(xs, ys, marker + "-", color=colour, markersize=4.5, linewidth=0.9, gid=label)
+    axes.errorbar(xs, ys, [row[f"{metric}_ci_db"] or 0 for row in rows], fmt="none", color=colour, linewidth=0.8)
+    if moving := [(x, y) for x, y, row in zip(xs, ys, rows, strict=True) if not row["converged"]]:
+        axes.plot(*zip(*moving, strict=True), marker, color=colour, markerfacecolor="white", markersize=4.5)
+        axes.plot([], [], "o", color="grey", markerfacecolor="white", markersize=4.5, gid="hollow: not levelled off")
+
+
+def against_value(figure: Figure, sweep: SweepRecord, metric: str) -> None:
+    """The first varied key is the x axis, and the others tell the lines apart."""
+    (key, values), *others = sweep.summary["vary"].items()
+    numeric = all(type(value) in (int, float) for value in values)
+    groups: dict[str, list[Entry]] = {}
+    for row in sweep.summary["rows"]:
+        if row.get(f"{metric}_db") is not None:
+            groups.setdefault(_group(row, [name for name, _ in others]), []).append(row)
+    axes = figure.subplots()
+    for (label, rows), colour, marker in zip(groups.items(), cycle(COLOURS), cycle(MARKERS)):
+        rows.sort(key=lambda row: row[key] if numeric else 0)
+        xs = [row[key] if numeric else values.index(row[key]) for row in rows]
+        _line(axes, xs, rows, metric, label, colour, marker)
+        for exact, name, mark in ((True, "closed form", "_"), (False, "closed form, approximate", "x")):
+            theory = [row["theory_msd_db"] if row["theory_exact"] is exact else np.nan for row in rows]
+            if metric == "msd" and not np.isnan(theory).all():
+                axes.plot(xs, theory, mark, color="black", markersize=11 if exact else 5, gid=name)
+    if numeric and min(values) > 0 and max(values) >= 20 * min(values):
+        axes.set_xscale("log")
+    if not numeric or len(values) <= 12:
+        axes.set_xticks(
+            values if numeric else range(len(values)),
+            [f"{value:.4g}" if numeric else str(value)[:24] for value in values],
+        )
+    axes.minorticks_off() if len(values) <= 12 else axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel=key, ylabel=axis_label(metric, sweep.summary["rows"]))
+    missing = len(sweep.summary["rows"]) - sum(map(len, groups.values()))
+    legend(figure, f"Not drawn: {missing} that diverged, failed or were invalid" if missing else None)
+
+
+def points_of(sources: Sequence[Record | SweepRecord], metric: str, layer: str) -> list[Point]:
+    column = "on_air_per_round" if layer == "air" else f"{layer}_per_round"
+    found = []
+    for sweep in (source for source in sources if isinstance(source, SweepRecord)):
+        key, *others = sweep.summary["vary"]
+        for row in sweep.summary["rows"]:
+            if row.get(f"{metric}_db") is not None:
+                found.append(Point(_group(row, others), str(row[key])[:12], row.get(column) or 0, row))
+    runs = [source for source in sources if isinstance(source, Record)]
+    for one in series_of(runs) if runs else []:
+        row = flat(one.entry)
+        if row.get("tcp_bytes"):
+            row["tcp_per_round"] = row["tcp_bytes"] / (one.entry["rounds"] * one.entry["trials"])
+        if row[f"{metric}_db"] is not None:
+            found.append(Point(one.label, "", row.get(column) or 0, row))
+    if not any(point.cost for point in found):
+        raise InputError(f"these results have no {LAYERS[layer]}" + "; only `launch` measures them" * (layer == "tcp"))
+    return found
+
+
+def best(points: Sequence[Point], metric: str) -> list[Point]:
+    """Those that no other point beats in both bytes and error."""
+    front: list[Point] = []
+    for point in sorted(points, key=lambda point: (point.cost, point.row[f"{metric}_db"])):
+        if not front or point.row[f"{metric}_db"] < front[-1].row[f"{metric}_db"]:
+            front.append(point)
+    return front
+
+
+def tradeoff(axes: Axes, points: Sequence[Point], metric: str, layer: str) -> None:
+    groups: dict[str, list[Point]] = {}
+    for point in points:
+        groups.setdefault(point.group, []).append(point)
+    for (label, own), colour, marker in zip(groups.items(), cycle(COLOURS), cycle(MARKERS)):
+        for point in (point for point in own if not point.cost):
+            axes.axhline(
+                point.row[f"{metric}_db"], color=colour, linestyle=":", linewidth=1, gid=f"{label} (sends nothing)"
+            )
+        if own := sorted((point for point in own if point.cost), key=lambda point: point.cost):
+            _line(axes, [point.cost for point in own], [point.row for point in own], metric, label, colour, marker)
+        for point in own if len(points) <= 40 else []:
+            axes.annotate(
+                point.label,
+                (point.cost, point.row[f"{metric}_db"]),
+                (5, 4),
+                textcoords="offset points",
+                size=6.5,
+                color=colour,
+            )
+    front = [point for point in best(points, metric) if point.cost]
+    xs, ys = [point.cost for point in front], [point.row[f"{metric}_db"] for point in front]
+    axes.plot(
+        xs, ys, "o", color="black", markerfacecolor="none", markersize=10, markeredgewidth=0.8, gid="best trade-offs"
+    )
+    axes.set(
+        xscale="log", xlabel=f"{LAYERS[layer]} per round", ylabel=axis_label(metric, [point.row for point in points])
+    )
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_minor_formatter("")
