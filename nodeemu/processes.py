@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from nodeemu.core.errors import InputError
 from nodeemu.serial import PACKAGE
@@ -52,6 +52,20 @@ def interrupts() -> Iterator[threading.Event]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def unhurried() -> Iterator[None]:
+    """Threads and processes started in here do not preempt the one that wakes them.
+
+    Otherwise every `send` hands the core to libzmq's thread and back, where one switch would do for a round's sends.
+    """
+    with ExitStack() as undo:
+        with suppress(AttributeError, OSError):  # only Linux has it
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                undo.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def allow_descriptors(needed: int) -> None:

@@ -122,14 +122,16 @@ def _grid(scenario: Scenario, vary: Mapping[str, Sequence[Any]]) -> dict[str, li
     size = math.prod(map(len, grid.values())) * len(scenario.variants)
     if not grid or size > limits.SWEEP_POINTS:
         raise InputError(
-            f"a sweep varies at least one key and has at most {limits.SWEEP_POINTS:,} points, as in --vary network.drop=0,0.3"
+            f"a sweep varies at least one key and has at most {limits.SWEEP_POINTS:,} points, "
+            "as in --vary network.drop=0,0.3"
         )
     return grid
 
 
 def _points(scenario: Scenario, grid: dict[str, list[Any]], jobs: int | None) -> tuple[list[_Point], list[str]]:
     """A combination that is not a valid scenario gets a row that says so, unless none is valid."""
-    points, notes, mistakes = [], [], []
+    points, notes = [], []
+    mistakes: list[str] = []
     for combination in product(*grid.values()):
         values = dict(zip(grid, combination, strict=True))
         try:

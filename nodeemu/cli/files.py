@@ -34,7 +34,8 @@ def plot(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="Of runs: curves (default), nodes, topology, profiles, bytes. Of a sweep: sweep (default). Of either: tradeoff.",
+            help="Of runs: curves (default), nodes, topology, profiles, bytes. "
+            "Of a sweep: sweep (default). Of either: tradeoff.",
         ),
     ] = None,
     metric: Annotated[

@@ -17,6 +17,8 @@ _PRODUCTS = {(3, 4): "i...,ij...->j...", (4, 3): "ij...,j...->i...", (4, 4): "ij
 def dot(a: Array, b: Array) -> Array:
     """The product a b of vectors or matrices at each node, without conjugation."""
     if a.ndim == b.ndim == 3:
+        if a.size == b.size == len(a):  # one node and trial, where setting a reduction up costs more than doing it
+            return a[:, 0].T.dot(b[:, 0])
         return np.add.reduce(a * b)
     return np.einsum(_PRODUCTS[a.ndim, b.ndim], a, b)
 

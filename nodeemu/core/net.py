@@ -87,8 +87,7 @@ class Net:
 
     def __init__(self, plan: Plan, trials: range, transport: Transport) -> None:
         self._plan, self._trials, self._transport = plan, trials, transport
-        self._ports, self._lanes = Ports(plan), (len(plan.nodes), len(trials))
-        self._weight = plan.weight[:, None]
+        self._ports, self._lanes = Ports(plan, len(trials)), (len(plan.nodes), len(trials))
         self._channels: dict[tuple[str, int, bool], _Channel] = {}
         self._open = np.ones(self._ports.count, np.int64)
         self._counts = {key: np.zeros_like(self._open) for key in COUNTS}
@@ -105,8 +104,7 @@ class Net:
         own = x if channel.is_rows else channel.to_rows(x)
         gap, arrived = self._swap(channel, own)
         gap -= self._ports.spread(own)
-        gap *= self._weight * arrived
-        mixed = self._ports.collect(gap)
+        mixed = self._ports.weighted_sum(gap, arrived)
         mixed += own
         return mixed if channel.is_rows else channel.from_rows(mixed)
 
@@ -121,7 +119,11 @@ class Net:
             value, came = own.copy(), np.zeros(self._lanes, bool)
             weight, index = np.zeros(self._lanes), np.full(self._lanes, -1)
             value[:, nodes] = np.where(arrived[ports], heard[:, ports], own[:, nodes])
-            came[nodes], weight[nodes], index[nodes] = arrived[ports], self._weight[ports], self._plan.peer[ports, None]
+            came[nodes], weight[nodes], index[nodes] = (
+                arrived[ports],
+                self._ports.weight[ports],
+                self._plan.peer[ports, None],
+            )
             neighbours.append(Neighbour(channel.from_rows(value), came, weight, index))
         return neighbours
 

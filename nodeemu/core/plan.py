@@ -63,8 +63,8 @@ class Plan:
     loss: Loss | None  # a node is never told
 
     @property
-    def dtype(self) -> type:
-        return np.complex128 if self.complex else np.float64
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.complex128 if self.complex else np.float64)
 
     @property
     def tracked(self) -> bool:

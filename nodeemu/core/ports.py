@@ -1,5 +1,9 @@
 """Moving values between nodes [..., node, trial] and their ends of links [..., port, trial]."""
 
+from collections.abc import Callable
+from functools import lru_cache
+from operator import methodcaller
+
 import numpy as np
 
 from nodeemu.core.arrays import Array
@@ -7,10 +11,14 @@ from nodeemu.core.plan import Plan
 
 
 class Ports:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, trials: int) -> None:
         self.count = len(plan.owner)
         self.holder = np.searchsorted(plan.nodes, plan.owner)  # each port's node, among those held
-        self._nodes = len(plan.nodes)
+        # A new array with each node's values at each of its ports.
+        self.spread: Callable[[Array], Array] = methodcaller("take", self.holder, 1)
+        self.weight = plan.weight[:, None]
+        self._nodes, self._alone = len(plan.nodes), len(plan.nodes) * trials == 1
+        self._gains = lru_cache(256)(lambda arrived: self.weight * np.frombuffer(arrived, bool)[:, None])
         self._degree = np.bincount(self.holder, minlength=self._nodes)
         self._first = np.cumsum(self._degree) - self._degree
         # Nodes of equal degree sum their neighbours in one call, and always in the same order.
@@ -19,14 +27,13 @@ class Ports:
             nodes = np.flatnonzero(self._degree == degree)
             self._groups.append((nodes, np.arange(degree)[:, None] + self._first[nodes]))
 
-    def spread(self, x: Array) -> Array:
-        """Each node's values at each of its ports. The result may only broadcast to that shape."""
-        return x if self._nodes == 1 else x.take(self.holder, axis=1)
-
-    def collect(self, x: Array) -> Array:
-        """The sum over each node's ports."""
+    def weighted_sum(self, x: Array, arrived: Array) -> Array:
+        """For each node, the sum of weight * x over the ports at which something arrived. It may overwrite x."""
+        if self._alone:  # a process with one trial, whose round is mostly the cost of calling NumPy
+            return x[..., 0].dot(self._gains(arrived.tobytes()))[..., None]
+        x *= self.weight * arrived
         if self._nodes == 1:
-            return np.add.reduce(x, 1, None, None, True)
+            return np.add.reduce(x, axis=1, keepdims=True)
         total = np.zeros((len(x), self._nodes, x.shape[2]))
         for nodes, ports in self._groups:
             total[:, nodes] = np.add.reduce(x.take(ports, axis=1), axis=1)

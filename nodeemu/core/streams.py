@@ -8,7 +8,7 @@ Changing anything here changes every published number.
 import hashlib
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from itertools import chain, count, pairwise
+from itertools import chain, count, pairwise, repeat
 
 import numpy as np
 from numpy.random import SFC64, Generator, SeedSequence
@@ -78,10 +78,9 @@ class Draws:
 
     def __iter__(self) -> Iterator[Array]:
         width, keys, trials = self.shape
-        most, rounds = rounds_at_once(width * keys * trials, keys), 1
-        while True:
-            rounds = min(4 * rounds, most)  # a stream that is seldom read stays small
-            yield from self.take(rounds)
+        most = rounds_at_once(width * keys * trials, keys)
+        sizes = chain((size for size in (4, 16, 64) if size < most), repeat(most))  # one seldom read stays small
+        return chain.from_iterable(map(self.take, sizes))
 
 
 def fingerprint() -> str:

@@ -43,7 +43,7 @@ _WORST_FIRST = ("interrupted", "failed", "diverged", "degraded", "ok")
 
 
 def software() -> dict[str, str]:
-    loaded = {
+    loaded: dict[str, str] = {
         name: sys.modules[name].__version__ for name in ("numpy", "scipy", "zmq", "msgpack") if name in sys.modules
     }
     libzmq = {"libzmq": sys.modules["zmq"].zmq_version()} if "zmq" in loaded else {}

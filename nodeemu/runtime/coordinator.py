@@ -41,7 +41,6 @@ class Coordinator:
         self._addresses: dict[int, str] = {}
         self._answered: dict[str, set[int]] = {kind: set() for kind in ("listening", "ready", "last", "counted")}
         self._cuts: dict[int, int] = {}
-        self._began = time.monotonic()
         self._holding_until = 0.0
 
     def run(self) -> Outcome:
@@ -49,7 +48,6 @@ class Coordinator:
         if self._set_up():
             self._session.progress.status, self._session.progress.tally = "", self._tally
             self._roster.tell_all("go")
-            self._began = time.monotonic()
             self._await("last", self._step, lambda: self._tally.failure is not None or self._session.stop.is_set())
             self._wind_up()
         self._session.reporting = self._roster.traffic()
@@ -223,7 +221,7 @@ class Coordinator:
     def _report(self, node: int, said: Message) -> None:
         failure = said["failure"] and Failure(**said["failure"])
         self._tally.add({**said, "failure": said["failure"] if failure and failure.numerical else None}, node)
-        self._tally.seconds = time.monotonic() - self._began
+        self._tally.seconds = max(self._tally.seconds, float(said["seconds"]))
         self.outcome.late = self._session.progress.late = max(self.outcome.late, int(said["late"]))
         self.outcome.behind = max(self.outcome.behind, float(said["behind"]))
         if said["last"]:

@@ -90,7 +90,8 @@ def _deploy(install: _Installer, tell: Callable[[str], None]) -> str:
         host = install(wheels)
     if host["node"] != wanted:
         raise HostError(f"the node does not run there: {host['error'] or 'its NumPy draws other random numbers'}")
-    return f"{done}: build {build()} on Python {python}, with {'wheels from here' if host['wheels'] else 'its own packages'}"
+    packages = "wheels from here" if host["wheels"] else "its own packages"
+    return f"{done}: build {build()} on Python {python}, with {packages}"
 
 
 def _zip(files: dict[str, bytes]) -> bytes:

@@ -1,4 +1,4 @@
-"""The launcher's side of the agents: starting them, keeping their leases, and collecting their nodes' logs and exits."""
+"""The launcher's side of the agents: starting them, keeping their leases, and hearing their nodes' logs and exits."""
 
 import json
 import os
@@ -151,7 +151,7 @@ class Fleet:
             agent.write("")
 
     def close(self) -> None:
-        """An agent kills its nodes when its input ends. One that cannot hear that is cut off, and its lease runs out."""
+        """An agent kills its nodes when its input ends. One that is cut off does so when its lease runs out."""
         self._closing.set()
         for agent in self.agents:
             with suppress(OSError):

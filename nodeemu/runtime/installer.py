@@ -23,7 +23,8 @@ LIBRARIES = f"libraries-{sysconfig.get_config_var('SOABI')}"
 MAIN = """\
 import os, sys, sysconfig
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-sys.path.insert(1, os.path.join(os.path.dirname(os.path.realpath(sys.path[0])), "libraries-%s" % sysconfig.get_config_var("SOABI")))
+home = os.path.dirname(os.path.realpath(sys.path[0]))
+sys.path.insert(1, os.path.join(home, "libraries-%s" % sysconfig.get_config_var("SOABI")))
 from nodeemu.runtime.entry import main
 main()
 """

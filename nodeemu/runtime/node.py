@@ -68,7 +68,7 @@ class NodeProcess:
         links.close()
 
     def _run_rounds(self, engine: Engine, setup: Message) -> None:
-        control, every = self._control, setup["report"]
+        control, every, started = self._control, setup["report"], time.monotonic()
         pace = Pace(setup["rate"], control) if setup["rate"] else None
 
         def between() -> None:
@@ -80,7 +80,7 @@ class NodeProcess:
 
         def report(*, last: bool) -> None:
             timing = {"late": pace.late, "behind": pace.behind} if pace else {"late": 0, "behind": 0.0}
-            control.send("report", **engine.report(), **timing, last=last)
+            control.send("report", **engine.report(), **timing, seconds=time.monotonic() - started, last=last)
 
         most, reported, due = 1, 0, 0.0
         with suppress(Stopped):

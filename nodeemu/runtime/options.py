@@ -37,5 +37,5 @@ class Options:
 
     @property
     def lease(self) -> float:
-        """How long a remote node goes on without its launcher. Longer than the deadline, so the launcher decides first."""
+        """How long a remote node goes on without its launcher. Past the deadline, so the launcher decides first."""
         return 1.25 * self.deadline + 2

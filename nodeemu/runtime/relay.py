@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable
+from functools import lru_cache
 
 import msgpack
+import numpy as np
 import zmq
 
 from nodeemu.core.errors import MisuseError
@@ -12,8 +14,11 @@ from nodeemu.core.plan import Plan
 from nodeemu.runtime.counters import Flow
 from nodeemu.runtime.sockets import Hub
 from nodeemu.runtime.transports import UNEVEN
-from nodeemu.runtime.wire import payloads_of
+from nodeemu.runtime.wire import Layout, payloads_of
 from nodeemu.serial import MalformedError, pack
+
+_NIL = 0xC0
+_layout = lru_cache(256)(Layout)
 
 
 class Relay:
@@ -22,62 +27,90 @@ class Relay:
     def __init__(self, plan: Plan, hub: Hub, *, curve: bool) -> None:
         self._plan, self._hub, self._links = plan, hub, Links(plan, range(plan.trials))
         trials = plan.trials
-        ports = {node: plan.ports_of(node) for node in hub.routes}
-        self._spans = {node: slice(own.start * trials, own.stop * trials) for node, own in sorted(ports.items())}
-        self._counts = {node: span.stop - span.start for node, span in self._spans.items()}
-        self._sent: list[bytes | None] = [None] * (len(plan.owner) * trials)  # by the sender's port, then by trial
-        self._sources = [port * trials + trial for port in plan.reverse().tolist() for trial in range(trials)]
-        self.flows = {node: Flow(hub.descriptors[node], curve=curve) for node in ports}
-        self.missing = set(self._spans)
-        self.round = 1
-        self._pack = msgpack.Packer().pack
+        self._counts = (np.bincount(plan.owner, minlength=len(plan.ids)) * trials).tolist()  # of payloads, by node
+        self._ends = np.cumsum([0, *self._counts]).tolist()
+        self._sources = (plan.reverse()[:, None] * trials + np.arange(trials)).ravel()
+        self.flows = {node: Flow(hub.descriptors[node], curve=curve) for node in hub.routes}
+        self._from_living = np.isin(plan.peer, list(self.flows)).repeat(trials)
+        self._layouts = lru_cache(64)(lambda size: [_layout(count, size) for count in self._counts])
+        self._rows = [b""] * len(plan.ids)
+        self.missing = set(self.flows)
+        self._sized = False  # whether a frame with payloads has come in this exchange
+        self._expect(1, 1)
+
+    def _expect(self, round_: int, size: int) -> None:
+        self.round, self._stamp, self._size, self._layout = round_, msgpack.packb(round_), size, self._layouts(size)
 
     def serve(self, seconds: float) -> bool:
         """Forward for about so long. Returns false if it stopped because nothing was coming."""
-        receive, due = self._hub.receive, time.monotonic() + seconds
-        while time.monotonic() < due:
+        receive, missing, due = self._hub.receive, self.missing, time.monotonic() + seconds
+        while True:
             try:
                 got = receive()
             except zmq.Again:
                 return False
-            if got is None:
-                continue
-            node, body = got
-            try:
-                round_, payloads = payloads_of(body, self._counts[node])
-            except MalformedError:
-                round_ = 0
-            if not self.round <= round_ <= self._plan.rounds or node not in self.missing:
-                self._hub.refused += 1
-                continue
-            if round_ != self.round and len(self.missing) < len(self._spans):
-                raise MisuseError(
-                    f"node {self._plan.ids[node]} is in round {round_} and others in {self.round}; {UNEVEN}"
-                )
-            self.round = round_
-            self._sent[self._spans[node]] = payloads
-            self.missing.remove(node)
-            if not self.missing:
-                self._deliver()
-        return True
+            if got is not None:
+                node, body = got
+                rows = self._layout[node].rows(body, self._stamp) if node in missing else None
+                if rows is not None or (rows := self._other_exchange(node, body)) is not None:
+                    self._rows[node] = rows
+                    self._sized = self._sized or bool(rows)
+                    missing.remove(node)
+                    if missing:
+                        continue
+                    self._deliver()
+            if time.monotonic() > due:
+                return True
+
+    def _other_exchange(self, node: int, body: bytes) -> bytes | None:
+        """A frame that is not like the last exchange's: the first of a new round or size, or one to refuse."""
+        try:
+            round_, payloads = payloads_of(body, self._counts[node])
+        except MalformedError:
+            round_, payloads = 0, []
+        size = len(payloads[0]) if payloads else self._size
+        rows = None
+        if node in self.missing and self.round <= round_ <= self._plan.rounds and size:
+            rows = self._layouts(size)[node].rows(body, msgpack.packb(round_))
+        if rows is None:
+            self._hub.refused += 1
+        elif (round_ != self.round and self.holding) or (size != self._size and self._sized):
+            theirs = f"{size} bytes for round {round_} and others {self._size} for round {self.round}"
+            raise MisuseError(f"node {self._plan.ids[node]} sent {theirs}; {UNEVEN}")
+        else:
+            self._expect(round_, size)
+        return rows
 
     def _deliver(self) -> None:
-        sent, round_, send = self._sent, self.round, self._hub.send
-        up = self._links.at(round_).tobytes()
-        heard = [sent[source] if arrives else None for source, arrives in zip(self._sources, up, strict=True)]
-        for node, span in self._spans.items():
-            frame = self._pack((round_, *heard[span]))
-            send(node, frame)
-            self.flows[node].frames[len(frame)] += 1
-        self.missing.update(self._spans)
+        layouts, stamp, send = self._layout, self._stamp, self._hub.send
+        width, up = layouts[0].width, self._links.at(self.round).ravel()
+        if len(self.flows) < len(self._rows):
+            up = up & self._from_living
+            for node in set(range(len(self._rows))) - self.flows.keys():
+                self._rows[node] = bytes(width * self._counts[node])
+        rows = np.ndarray((len(up), width), np.uint8, b"".join(self._rows)).take(self._sources, 0)
+        # Of a dropped payload only one byte is kept, and that is overwritten with msgpack's nil.
+        kept = up.repeat(width).reshape(-1, width)
+        kept[:, 0], rows[~up, 0] = True, _NIL
+        heard = rows[kept].tobytes()
+        ends, arrived, start = self._ends, up.tobytes(), 0
+        for node, count in enumerate(self._counts):
+            end = start + count + (width - 1) * arrived.count(1, ends[node], ends[node + 1])
+            if node in self.flows:
+                frame = layouts[node].opening + stamp + heard[start:end]
+                send(node, frame)
+                self.flows[node].frames[len(frame)] += 1
+            start = end
+        self.missing.update(self.flows)
+        self._sized = False
 
     @property
     def holding(self) -> list[int]:
-        return sorted(self.missing) if len(self.missing) < len(self._spans) else []
+        return sorted(self.missing) if len(self.missing) < len(self.flows) else []
 
     def lose(self, node: int) -> None:
         """Go on without a node. Its neighbours are told on this connection, so that they know from which exchange."""
-        self._sent[self._spans.pop(node)] = [None] * self._counts[node]
+        self._from_living &= (self._plan.peer != node).repeat(self._plan.trials)
         self._hub.forget(node)
         del self.flows[node]
         notice = pack({"type": "lost", "node": node})

@@ -10,7 +10,7 @@ import zmq
 
 from nodeemu.core.errors import Failure
 from nodeemu.core.plan import Plan
-from nodeemu.processes import allow_descriptors
+from nodeemu.processes import allow_descriptors, unhurried
 from nodeemu.progress import Progress
 from nodeemu.runtime import sockets
 from nodeemu.runtime.entry import parse_address
@@ -66,6 +66,7 @@ class Session(ExitStack):
         self.reporting: int | None = None
         self._last_tick = self.calm_since = time.monotonic()  # waits that began before this say nothing
 
+        self.enter_context(unhurried())
         context = sockets.Context()
         self.callback(context.term)
         self._gate = sockets.Gate(context)
@@ -141,7 +142,7 @@ class Session(ExitStack):
                         else ""
                     )
                     raise SetupError(
-                        f"cannot listen on {address}:{number or '*'}: {zmq.strerror(error.errno)}{hint}"
+                        f"cannot listen on {address}:{number or '*'}: {zmq.strerror(error.errno or 0)}{hint}"
                     ) from None
 
     def _admit(self, address: str) -> None:
@@ -194,7 +195,7 @@ class Session(ExitStack):
             elif member.closed is not None and now - member.closed > 0.5:  # time for its agent to say more
                 why = "its connection closed"
             elif silence and now - member.heard > self.options.deadline:
-                why = f"nothing came from it for {self.options.deadline:g} s (--deadline): it is stopped, stuck or cut off"
+                why = f"it was silent for {self.options.deadline:g} s (--deadline): stopped, stuck or cut off"
             else:
                 continue
             host = f" (on {self.progress.hosts[node]})" if self.progress.hosts else ""

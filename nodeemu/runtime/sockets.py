@@ -85,7 +85,7 @@ def next_event(pair: Socket) -> tuple[int, int]:
 
 def descriptor(frame: zmq.Frame) -> int:
     """The TCP connection that a frame came in on."""
-    return int(frame.get(zmq.SRCFD))  # type: ignore[call-overload]
+    return int(frame.get(zmq.SRCFD))
 
 
 class Hub:

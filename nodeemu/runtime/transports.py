@@ -84,7 +84,7 @@ class Relayed(Connections):
 
     def swap(self, round_: int, codec: Codec, symbols: Array) -> tuple[Array, Array]:
         payloads, since = self._payloads(codec), None
-        frame = self._pack((round_, *payloads.out_of(symbols)))
+        frame = self._pack((round_, *payloads.split(codec.pack(symbols))))
         send(self._socket, frame)
         self._flows[COORDINATOR].frames[len(frame)] += 1
         while True:
@@ -96,7 +96,7 @@ class Relayed(Connections):
                 self._control.idle([COORDINATOR], since)
                 continue
             if type(answer) is list:
-                return payloads.into(answer[1:])
+                return payloads.read(answer[1:])
             self._cut_off(answer["node"], round_)
 
 
@@ -144,7 +144,7 @@ class Direct(Connections):
 
     def swap(self, round_: int, codec: Codec, symbols: Array) -> tuple[Array, Array]:
         payloads, trials = self._payloads(codec), self._plan.trials
-        mine = payloads.out_of(symbols)
+        mine = payloads.split(codec.pack(symbols))
         for port, peer in enumerate(self.peers):
             if peer not in self._cut:
                 frame = self._pack((round_, *mine[port * trials : (port + 1) * trials]))
@@ -157,7 +157,7 @@ class Direct(Connections):
         while self._round < round_:
             self._up, self._round = next(self._schedule).ravel().tolist(), self._round + 1
         theirs = [payload for peer in self.peers for payload in self._hear(peer, round_, codec.size)]
-        return payloads.into([payload if up else None for payload, up in zip(theirs, self._up, strict=True)])
+        return payloads.read([payload if up else None for payload, up in zip(theirs, self._up, strict=True)])
 
     def _hear(self, peer: int, round_: int, size: int) -> list[bytes] | list[None]:
         since = None

@@ -2,12 +2,14 @@
 
 import struct
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any
 
+import msgpack
 import numpy as np
 
 from nodeemu.core.arrays import Array
-from nodeemu.core.codecs.base import Codec
+from nodeemu.core.codecs.base import Codec, as_bin
 from nodeemu.core.plan import Plan
 from nodeemu.serial import MalformedError, unpack
 
@@ -39,21 +41,18 @@ class Payloads:
     """Between a codec's symbols and the msgpack `bin` objects, one for each port and trial, that frames carry."""
 
     def __init__(self, codec: Codec) -> None:
-        self._codec, self._lanes = codec, codec.shape[1:]
-        count = self._lanes[0] * self._lanes[1]
-        self._split, self._total = struct.Struct(f"{codec.size}s" * count).unpack, count * codec.size
+        self._unpack, count = codec.unpack, codec.shape[1] * codec.shape[2]
+        self._arrived = lru_cache(64)(partial(np.ndarray, codec.shape[1:], bool))
+        self.split, self._total = struct.Struct(f"{codec.size}s" * count).unpack, count * codec.size
         self._blank = bytes(codec.size)
 
-    def out_of(self, symbols: Array) -> tuple[bytes, ...]:
-        return self._split(self._codec.pack(symbols))
-
-    def into(self, payloads: Sequence[bytes | None]) -> tuple[Array, Array]:
+    def read(self, payloads: Sequence[bytes | None]) -> tuple[Array, Array]:
         """The symbols and arrived[port, trial], from payloads among which None stands for a dropped one."""
         blank = self._blank
         joined = b"".join([payload or blank for payload in payloads])
         if len(joined) != self._total:
             raise MalformedError(f"a payload does not have the {len(blank)} bytes of this exchange")
-        return self._codec.unpack(joined), np.ndarray(self._lanes, bool, bytes(map(bool, payloads)))
+        return self._unpack(joined), self._arrived(bytes(map(bool, payloads)))
 
 
 def payloads_of(body: bytes, count: int) -> tuple[int, list[bytes]]:
@@ -67,3 +66,25 @@ def payloads_of(body: bytes, count: int) -> tuple[int, list[bytes]]:
     if not whole or type(round_) is not int or type(frame) is not list:
         raise MalformedError(f"not a round and {count} payloads")
     return round_, payloads
+
+
+class Layout:
+    """The frames that carry `count` payloads of `size` bytes, as bytes at known places.
+
+    The relay checks and forwards frames by it, since decoding would make an object of every payload of every trial.
+    """
+
+    def __init__(self, count: int, size: int) -> None:
+        self.opening = msgpack.Packer().pack_array_header(count + 1)  # and then the round
+        self.width = as_bin(size)
+        header = msgpack.packb(bytes(size))[: self.width - size]
+        self._columns = [(slice(n, None, self.width), bytes([byte]) * count) for n, byte in enumerate(header)]
+
+    def rows(self, body: bytes, round_: bytes) -> bytes | None:
+        """The encoded payloads, if this is such a frame of this round."""
+        start = self.opening + round_
+        rows = body[len(start) :]
+        for column, expected in self._columns:
+            if rows[column] != expected:
+                return None
+        return rows if len(rows) == self.width * len(expected) and body.startswith(start) else None

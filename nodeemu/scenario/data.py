@@ -95,7 +95,7 @@ def recorded(spec: Csv | Arrays, index: Index, inputs: Inputs) -> Data:
 
 def _from_record(record: Record, spec: Csv | Arrays) -> Data:
     length, truth, notes = record.u.shape[2], record.truth, record.notes
-    is_complex = any(np.iscomplexobj(array) for array in (record.u, record.d, truth))
+    is_complex = any(np.iscomplexobj(array) for array in (record.u, record.d, truth) if array is not None)
     dtype = np.complex128 if is_complex else np.float64
     u, d = record.u.astype(dtype, order="C"), record.d.astype(dtype, order="C")
     present = ~(np.isnan(d) | np.isnan(u).any(axis=2))

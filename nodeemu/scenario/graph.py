@@ -64,7 +64,8 @@ def from_matrix(matrix: Any) -> Graph:
     if one_way and len({a < b for a, b in pairs}) == 2:
         row, column = (place + 1 for place in one_way[0])
         raise InputError(
-            f"row {row} has a link in column {column}, but row {column} has none in column {row}; links are two-way, so make the matrix symmetric"
+            f"row {row} has a link in column {column}, but row {column} has none in column {row}; "
+            "links are two-way, so make the matrix symmetric"
         )
     graph = counted(entries.shape[0], sorted(pairs))
     if len(set(entries.data[kept].tolist())) > 1:

@@ -127,9 +127,9 @@ def _matrix(rows: list[Row], spec: LinkFile) -> Graph | None:
         labels = above.pop()[-size:] if above and len(above[-1]) in (size, size + 1) else None
         if labelled and list(map(match_key, labels or [])) != [match_key(cells[0]) for _, cells in body]:
             continue
-        if not labelled and labels is not None and all(map(is_number, labels)):
-            if size < 4 or [*map(match_key, labels)] != [*map(match_key, in_order(labels))]:
-                continue
+        numbered = not labelled and labels is not None and all(map(is_number, labels))
+        if numbered and (size < 4 or labels != in_order(labels or [])):  # one more row of data, not a header
+            continue
         if any(cells and all(map(is_number, cells)) and len(cells) > 1 for cells in above):
             continue
         matrix = numbers([cells[labelled:] for _, cells in body], [line for line, _ in body], spec.decimal)
@@ -159,13 +159,14 @@ def _body(rows: list[Row], spec: LinkFile) -> tuple[list[Row], list[str]]:
     elif spec.header is None:
         width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
         start = next(n for n, (_, cells) in enumerate(rows) if len(cells) == width)
-        line, first = rows[start]
+        first = rows[start][1]
         others = {match_key(cell) for _, cells in rows[start + 1 :] for cell in cells[:2]}
         if width > 2 and not is_number(first[2]) and is_number(rows[-1][1][-1]):
             start += 1
         elif start or (others and not others & set(map(match_key, first[:2]))):
             raise InputError(
-                f'line {rows[0][0]} could be a link or a heading; set "header" to true or false, or start a remark with #'
+                f"line {rows[0][0]} could be a link or a heading; "
+                'set "header" to true or false, or start a remark with #'
             )
     notes = [f"the links were taken to start on line {rows[start][0]}"] if 0 < start < len(rows) else []
     return rows[start:], notes
@@ -195,7 +196,8 @@ def _edges(table: Table, rows: list[Row], spec: LinkFile) -> Graph:
     graph = from_pairs([(cells[0], cells[1]) for _, cells in rows])
     if count is not None and count != len(graph.ids):
         raise InputError(
-            f"starts with a count of {count} nodes, but its links name {len(graph.ids)}; remove the count and list network.nodes"
+            f"starts with a count of {count} nodes, but its links name {len(graph.ids)}; "
+            "remove the count and list network.nodes"
         )
     graph.notes = notes
     return graph

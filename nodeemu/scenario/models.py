@@ -44,7 +44,7 @@ def one_or_list(one: Any, item: Any) -> Any:
     return either(lambda value: "list" if isinstance(value, list | tuple) else "one", "", one=one, list=list[item])
 
 
-def per_node(**bounds: float) -> Any:
+def per_node(**bounds: Any) -> Any:
     return one_or_list(number(**bounds), number(**bounds))
 
 

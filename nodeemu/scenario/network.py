@@ -39,7 +39,7 @@ def build_network(spec: models.Network, seed: int, inputs: Inputs, problems: Pro
         elif isinstance(spec.links, models.LinkFile):
             graph = _from_file(spec.links, listed, isinstance(spec.nodes, int), inputs, problems)
         else:
-            graph = generate(spec.links, listed and len(listed.ids), seed)
+            graph = generate(spec.links, len(listed.ids) if listed else None, seed)
             graph.ids = listed.ids if listed else graph.ids
     if graph is None and listed is None:
         return None
@@ -120,7 +120,8 @@ def _from_file(
         # A survey covers more nodes than an experiment may use. Any other file is the network itself.
         if (spec.min_delivery is None and spec.radius is None) or len(extra) == len(places):
             raise InputError(
-                f"{spec.file} has node {some(extra)}, but network.nodes are {listed}; list them there, or leave network.nodes out"
+                f"{spec.file} has node {some(extra)}, but network.nodes are {listed}; "
+                "list them there, or leave network.nodes out"
             )
         problems.notes.append(f"{spec.file}: node {some(extra)} is not in network.nodes and was left out")
     new = np.array([-1 if place is None else place for place in places])

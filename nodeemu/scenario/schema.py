@@ -19,10 +19,10 @@ class Plugin(BaseModel):
 
 
 def json_schema() -> dict[str, Any]:
-    algorithms = [
-        create_model(kind.__name__, __base__=parameter_model(kind), __doc__=kind.__doc__, kind=(Literal[name], ...))
-        for name, kind in ALGORITHMS.items()
-    ]
+    algorithms = []
+    for name, kind in ALGORITHMS.items():
+        named: Any = Literal[name], ...
+        algorithms.append(create_model(kind.__name__, __base__=parameter_model(kind), __doc__=kind.__doc__, kind=named))
     keys: dict[str, Any] = {
         "json_schema": (str, Field("", alias="$schema")),
         "network": (models.Network, ...),

@@ -76,7 +76,7 @@ class Table:
         return None
 
     def columns(self, wanted: Sequence[int | str], numeric: Sequence[int | str]) -> Columns:
-        """Columns by name, or by number from 1. Without names, the body starts where the `numeric` ones hold numbers."""
+        """Columns by name, or by number from 1. Without names, the body starts where `numeric` ones hold numbers."""
         names = [name for name in wanted if isinstance(name, str)]
         if any(isinstance(name, int) and name < 1 for name in wanted):
             raise InputError("columns are numbered from 1")

@@ -44,7 +44,7 @@ def build_variant(name: str, document: Document, top: models.Top, inputs: Inputs
         if key not in document:
             problems.add(key, f"missing; add it, as in {example}")
     layout = problems.validate(models.Network, document["network"], "network") if "network" in document else None
-    network = layout and build_network(layout, top.seed, inputs, problems)
+    network = build_network(layout, top.seed, inputs, problems) if layout else None
     source = _choose("data", document, models.DATA, inputs, problems)
     method = _choose("algorithm", document, ALGORITHMS, inputs, problems)
     codec = _choose("codec", {"codec": {"kind": "none"}, **document}, models.CODECS, inputs, problems)

@@ -109,7 +109,7 @@ def _predict(plan: Plan, seconds: float, *, steady: bool, curves: bool) -> Predi
             "approximate: it takes regressors to be independent from round to round, and a delay line's are not"
         )
     elif sources[1] is not None and plan.codec.settings["dither"] == "additive":
-        # Its error variance is step^2 f (1 - f) at place f in a cell, which is step^2 / 6 only if estimates roam over cells.
+        # Its error variance is step^2 f (1 - f) at place f in a cell: step^2 / 6 only if estimates roam over cells.
         spread = np.sqrt(recursion.measure(unquantized)[0].mean() / (plan.length * (1 + plan.complex)))
         if spread < 0.2 * plan.codec.settings["step"]:
             found.note = "approximate: the step is coarse, so additive dither's error depends on where the truth lies"

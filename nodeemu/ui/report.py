@@ -163,7 +163,8 @@ def _remarks(entry: Entry, summary: Summary) -> list[str]:
             f"{name} ({seen['values']} values, {seen['payload']} bytes)" for name, seen in entry["exchanges"].items()
         )
         remarks.append(
-            f"means over its exchanges, {each}; {number(entry['messages']['values_per_link_round'])} values a link and round"
+            f"means over its exchanges, {each}; "
+            f"{number(entry['messages']['values_per_link_round'])} values a link and round"
         )
     for loss in entry["lost"]:
         remarks.append(f"node {loss['node']} was lost in round {loss['round']}: {loss['cause'].splitlines()[0]}")

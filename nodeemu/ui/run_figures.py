@@ -175,7 +175,12 @@ def topology(figure: Figure, series: list[Series], metric: str) -> None:
     axes.add_collection(links)
     short = max(len(str(name)) for name in ids) <= 3
     axes.scatter(
-        *places.T, s=min(2200 / len(ids) ** 0.65, 330 if short else 60), color="white", edgecolors=COLOURS[0], zorder=2
+        places[:, 0],
+        places[:, 1],
+        s=min(2200 / len(ids) ** 0.65, 330 if short else 60),
+        color="white",
+        edgecolors=COLOURS[0],
+        zorder=2,
     )
     for name, place in zip(ids, places.tolist() if len(ids) <= 100 else [], strict=False):
         axes.annotate(

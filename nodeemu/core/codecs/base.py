@@ -50,7 +50,7 @@ class Plain(Codec):
         self.size = 8 * values
 
     def encode(self, x: Array) -> Array:
-        return x.take(self.ports.holder, axis=1)
+        return self.ports.spread(x)
 
     def decode(self, symbols: Array, arrived: Array) -> Array:
         return symbols

@@ -13,6 +13,8 @@ from nodeemu.core.plan import Plan
 from nodeemu.core.ports import Ports
 from nodeemu.core.streams import Draws, Purpose
 
+_FLOAT = np.dtype(np.float64)
+
 
 def span(step: float, bits: int) -> tuple[float, float]:
     """The least and the greatest value that the quantizer can send."""
@@ -25,9 +27,10 @@ class Uniform(Codec):
         settings = plan.codec.settings
         self._step, self._bits = np.array(float(settings["step"])), settings["bits"]
         self._low, self._high = span(1, self._bits)
+        self._high_squared = self._high**2
         self._clip = settings["overflow"] == "clip"
         self._packing = Packing(self.shape, self._bits, signed=True)
-        self.size = self._packing.size
+        self.size, self._integers = self._packing.size, self._packing.dtype
 
         def dither(senders: Array, receivers: Array) -> Iterator[Array]:
             """z + 1/2. A broadcast has one stream for its sender, which every port draws for itself."""
@@ -40,11 +43,13 @@ class Uniform(Codec):
 
     def encode(self, x: Array) -> Array:
         scaled = x / self._step
-        n = self.ports.spread(scaled) + next(self._added)
+        n, flat = self.ports.spread(scaled), scaled.ravel()
+        n += next(self._added)
         np.floor(n, n)
-        if not np.maximum.reduce(np.abs(scaled), None) < self._high:  # true of NaN too
+        # The norm bounds every entry, and for one node it is the quicker test. NaN passes neither.
+        if not (flat.dot(flat) < self._high_squared or np.abs(scaled).max() < self._high):
             self._confine(n, x)
-        return n.astype(self._packing.dtype)
+        return n.astype(self._integers)
 
     def _confine(self, n: Array, x: Array) -> None:
         outside = ~((n >= self._low) & (n <= self._high))
@@ -58,7 +63,7 @@ class Uniform(Codec):
             raise RangeError(f"{value:.4g} is outside the quantizer's range, {low:.4g} to {high:.4g}", port, trial)
 
     def decode(self, symbols: Array, arrived: Array) -> Array:
-        values = symbols.astype(np.float64, "C")
+        values = symbols.astype(_FLOAT, "C")
         if self._subtracted is not None:
             values -= next(self._subtracted) - 0.5
         values *= self._step
