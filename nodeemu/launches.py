@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nodeemu.core import footprint
 from nodeemu.core.errors import InputError
 from nodeemu.core.plan import Plan
 from nodeemu.core.tally import Tally
@@ -29,7 +30,7 @@ _PROCESS_BYTES = 5 * limits.MIB
 
 def launch(scenario: Scenario, out: Path | None, *, save: bool, options: Options, watch: Watch) -> Record:
     plans, progress, error = scenario.plans, Progress(), None
-    here = max(plan.trials * limits.state_bytes(plan) + len(plan.nodes) * _PROCESS_BYTES for plan in plans)
+    here = max(plan.trials * footprint.state_bytes(plan) + len(plan.nodes) * _PROCESS_BYTES for plan in plans)
     require_room(scenario, 0 if options.remote else here, "lower rounds or trials, or use `simulate` or --hosts")
     if plans[0].trials > 1 or options.verify:  # a process holds one node, so with one trial there is nothing to mix
         require_isolation(scenario)

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
+from nodeemu.core import footprint
 from nodeemu.core.errors import InputError
 from nodeemu.core.plan import Plan
 from nodeemu.processes import cores, interrupts
@@ -56,7 +57,7 @@ def require_isolation(scenario: Scenario) -> None:
 
 
 def require_room(scenario: Scenario, working: float, way_out: str = "lower rounds or trials") -> None:
-    needed = working + sum(map(limits.result_bytes, scenario.plans))
+    needed = working + sum(map(footprint.result_bytes, scenario.plans))
     limits.require_memory(needed, f"{scenario.draft.label}: this run", way_out)
 
 
@@ -67,7 +68,7 @@ def simulation_bytes(plans: list[Plan], jobs: int | None) -> float:
     def at_once(plan: Plan) -> float:
         size = len(next(split(plan)).trials)
         workers = min(jobs or cores(), math.ceil(plan.trials / size) * len(plans))
-        return workers * (size * limits.state_bytes(plan) + 32 * plan.rounds * len(plan.nodes))
+        return workers * (size * footprint.state_bytes(plan) + 32 * plan.rounds * len(plan.nodes))
 
     return max(map(at_once, plans))
 

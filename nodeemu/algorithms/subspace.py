@@ -6,7 +6,7 @@ import numpy as np
 
 from nodeemu.algorithms.nlms import nlms_step
 from nodeemu.algorithms.parameters import parameter
-from nodeemu.core.arrays import Array, dot, hermitian, norm2
+from nodeemu.core.arrays import Array, dot, hermitian, norm2, total
 from nodeemu.core.net import Net, Node
 
 _MATRIX_LAST = ((0, 1), (-2, -1))  # where NumPy's linear algebra wants a matrix's axes
@@ -67,7 +67,7 @@ class PrincipalNlms(_Subspace):
     """The principal subspace of the regressors, tracked by Oja's rule with gossip every `period` rounds."""
 
     def next_basis(self, net: Net) -> Array:
-        trace = np.trace(self.C).real
+        trace = total(np.einsum("ii...->i...", self.C).real)
         moved = net.combine(self.S + dot(self.C, self.S) / np.where(trace > 0, trace, 1.0), "basis", exact=True)
         left, _, right = np.linalg.svd(np.moveaxis(moved, *_MATRIX_LAST), full_matrices=False)
         return np.ascontiguousarray(np.moveaxis(left @ right, *_MATRIX_LAST[::-1]))

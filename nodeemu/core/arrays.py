@@ -11,16 +11,23 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-_PRODUCTS = {(3, 4): "i...,ij...->j...", (4, 3): "ij...,j...->i...", (4, 4): "ij...,jk...->ik..."}
+
+def total(x: Array) -> Array:
+    """The sum over the first axis, always from first to last.
+
+    For one node and trial NumPy would add in pairs and round differently, and a chaotic algorithm, such as DRJIO at a
+    low rank, grows that last bit into another result in a process than in the simulator.
+    """
+    return np.add.accumulate(x)[-1] if x.shape[-1] == x.shape[-2] == 1 else np.add.reduce(x)
 
 
 def dot(a: Array, b: Array) -> Array:
     """The product a b of vectors or matrices at each node, without conjugation."""
-    if a.ndim == b.ndim == 3:
-        if a.size == b.size == len(a):  # one node and trial, where setting a reduction up costs more than doing it
-            return a[:, 0].T.dot(b[:, 0])
-        return np.add.reduce(a * b)
-    return np.einsum(_PRODUCTS[a.ndim, b.ndim], a, b)
+    if a.ndim == 3:
+        return total(a * b if b.ndim == 3 else a[:, None] * b)
+    if b.ndim == 3:
+        return total((a * b).swapaxes(0, 1))
+    return np.stack([dot(a, column) for column in b.swapaxes(0, 1)], axis=1)
 
 
 def outer(a: Array, b: Array) -> Array:
@@ -40,7 +47,7 @@ def abs2(x: Array) -> Array:
 
 def norm2(x: Array) -> Array:
     """The squared length of a vector at each node."""
-    return np.add.reduce(abs2(x))
+    return total(abs2(x))
 
 
 def rounds_at_once(values_per_round: int, streams: int = 1) -> int:

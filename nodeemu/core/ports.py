@@ -6,7 +6,7 @@ from operator import methodcaller
 
 import numpy as np
 
-from nodeemu.core.arrays import Array
+from nodeemu.core.arrays import Array, total
 from nodeemu.core.plan import Plan
 
 
@@ -17,7 +17,9 @@ class Ports:
         # A new array with each node's values at each of its ports.
         self.spread: Callable[[Array], Array] = methodcaller("take", self.holder, 1)
         self.weight = plan.weight[:, None]
-        self._nodes, self._alone = len(plan.nodes), len(plan.nodes) * trials == 1
+        self._nodes, self._alone = len(plan.nodes), len(plan.nodes) == 1 and self.count > 0
+        # A node with one trial sees the same few patterns of arrivals again and again.
+        self._few = trials == 1 and self.count <= 8
         self._gains = lru_cache(256)(lambda arrived: self.weight * np.frombuffer(arrived, bool)[:, None])
         self._degree = np.bincount(self.holder, minlength=self._nodes)
         self._first = np.cumsum(self._degree) - self._degree
@@ -29,15 +31,13 @@ class Ports:
 
     def weighted_sum(self, x: Array, arrived: Array) -> Array:
         """For each node, the sum of weight * x over the ports at which something arrived. It may overwrite x."""
-        if self._alone:  # a process with one trial, whose round is mostly the cost of calling NumPy
-            return x[..., 0].dot(self._gains(arrived.tobytes()))[..., None]
-        x *= self.weight * arrived
-        if self._nodes == 1:
-            return np.add.reduce(x, axis=1, keepdims=True)
-        total = np.zeros((len(x), self._nodes, x.shape[2]))
+        x *= self._gains(arrived.tobytes()) if self._few else self.weight * arrived
+        if self._alone:
+            return total(x.swapaxes(0, 1)[:, :, None])
+        sums = np.zeros((len(x), self._nodes, x.shape[2]))
         for nodes, ports in self._groups:
-            total[:, nodes] = np.add.reduce(x.take(ports, axis=1), axis=1)
-        return total
+            sums[:, nodes] = total(x.take(ports, axis=1).swapaxes(0, 1))
+        return sums
 
     def slot(self, number: int) -> tuple[Array, Array]:
         """The nodes that have a neighbour of this number, and their ports to it."""

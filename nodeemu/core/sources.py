@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nodeemu.core.arrays import Array, rounds_at_once
+from nodeemu.core.arrays import Array, rounds_at_once, total
 from nodeemu.core.errors import MisuseError
 from nodeemu.core.plan import NodeId, Plan
 from nodeemu.core.plugins import load_class
@@ -79,7 +79,7 @@ class Gaussian:
                 [self._truth[-1:] + np.zeros_like(u[:1, :, :1]), self._drift * self._steps.take(rounds)]
             )
             self._truth = np.cumsum(walk, axis=0)[1:]
-        clean = np.add.reduce(u * self._truth, axis=1)
+        clean = total((u * self._truth).swapaxes(0, 1))
         return Readings(u, clean + self._deviation * z[:, 0], self._truth, clean=clean)
 
     def _colour(self, z: Array) -> Array:

@@ -52,6 +52,12 @@ def _too_large(plan: Plan) -> str | None:
 def _suspect(plan: Plan) -> str:
     if plan.algorithm.settings.get("normalize") == "full":
         return 'DRJIO as printed ("normalize": "full") often does'
+    if (
+        plan.algorithm.code is None
+        and plan.algorithm.settings.get("rank") == 1
+        and plan.algorithm.kind != "partial-nlms"
+    ):
+        return "at rank 1 the step is divided by a single number, which comes near zero; raise algorithm.rank"
     if plan.algorithm.kind == "rls":
         return "raise algorithm.forgetting or algorithm.delta"
     return "the step size is probably too large" + ", or a reading is far out" * (plan.data.kind != "gaussian")

@@ -129,7 +129,11 @@ def traffic(tally: Tally) -> Entry:
             "values_per_message": ratio(total["values"], sent),
             "values_per_link_round": ratio(total["values"], len(plan.owner) * trial_rounds),
         },
-        "drop_rate": {"requested": requested_drop(plan), "realised": 1 - total["delivered"] / sent if sent else None},
+        "drop_rate": {
+            "requested": requested_drop(plan),
+            "outages": bool(plan.loss and plan.loss.outages),
+            "realised": 1 - total["delivered"] / sent if sent else None,
+        },
         "exchanges": {
             name: {key: seen[key] for key in ("values", "payload")} for name, seen in tally.exchanges.items()
         },

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -42,7 +42,7 @@ class Payloads:
 
     def __init__(self, codec: Codec) -> None:
         self._unpack, count = codec.unpack, codec.shape[1] * codec.shape[2]
-        self._arrived = lru_cache(64)(partial(np.ndarray, codec.shape[1:], bool))
+        self._arrived = lru_cache(64)(lambda flags: np.frombuffer(flags, bool).reshape(codec.shape[1:]))
         self.split, self._total = struct.Struct(f"{codec.size}s" * count).unpack, count * codec.size
         self._blank = bytes(codec.size)
 

@@ -54,7 +54,9 @@ def build_network(spec: models.Network, seed: int, inputs: Inputs, problems: Pro
     with problems.at("network.weights"):
         weight = _weights(spec.weights, owner, peer, index.ids)
     groups = pieces(len(index.ids), owner, peer)
-    if len(groups) > 1:
+    if len(groups) > 1 and not len(owner):
+        problems.notes.append("the network has no links")
+    elif len(groups) > 1:
         apart = some(("{" + some((index.ids[node] for node in group), 4) + "}" for group in groups[1:]), 4)
         problems.notes.append(
             f"the network is in {len(groups)} pieces that never hear each other; apart from the largest: {apart}"

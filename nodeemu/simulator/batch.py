@@ -7,6 +7,7 @@ from typing import Any
 
 from nodeemu.core.arrays import Array
 from nodeemu.core.codecs.base import Codec
+from nodeemu.core.footprint import state_bytes
 from nodeemu.core.links import Links
 from nodeemu.core.plan import Plan
 from nodeemu.core.streams import BLOCK
@@ -15,6 +16,8 @@ from nodeemu.serial import build, pack, plan_from, unpack
 
 Report = dict[str, Any]
 REPORT_EVERY = 0.25  # seconds
+# By trials in a batch, the bytes that it may take. One below a whole block wastes random numbers, so it is put off.
+_ROOM = {5 * BLOCK: 2.5e6, 2 * BLOCK: 2.5e6, BLOCK: 100e6, 10: 400e6}
 
 
 class InMemory:
@@ -53,13 +56,8 @@ class Batch:
 
 
 def split(plan: Plan) -> Iterator[Batch]:
-    """Batches small enough for the cache. They depend on the plan alone, so the number of jobs changes no sum."""
-    per_trial = plan.length * (1 + plan.complex) * max(len(plan.owner), len(plan.nodes))
-    size = next(
-        size
-        for size, room in ((4 * BLOCK, 160), (2 * BLOCK, 400), (BLOCK, 1200), (10, 10**5), (1, 10**20))
-        if per_trial <= room
-    )
+    """Batches sized for the cache. They depend on the plan alone, so the number of jobs changes no sum."""
+    size = next((size for size, room in _ROOM.items() if size * state_bytes(plan) <= room), 1)
     for start in range(0, plan.trials, size):
         yield Batch(plan, range(start, min(start + size, plan.trials)))
 

@@ -53,6 +53,8 @@ def stability(plan: Plan, seconds: float, *, always_limit: bool = False) -> Pred
     if not found.stable:
         above = "" if found.limit is None else f", {found.limit:.3g}"
         found.note = f"mu = {step_sizes(plan).max():g} is above this network's stability limit{above}"
+        if plan.data.settings["regressors"] == "delay-line":
+            found.note += " (approximate, for a delay line)"
     return found
 
 
@@ -78,6 +80,8 @@ def _predict(plan: Plan, seconds: float, *, steady: bool, curves: bool) -> Predi
     rate, noise = recursion.alone.contraction, plan.data.per_node["noise_variance"]
     settles = 30 / (1 - rate) if rate < 1 else math.inf
     curves = curves and min(plan.rounds, settles) * round_seconds(plan) <= seconds
+    if not (steady or curves) and settles > 4 * plan.rounds:
+        return Prediction(_TOO_LARGE, found.stable)
     if curves:
         curve, unquantized = solve.transient(recursion, recursion.start(), sources[0], plan.rounds)
         added = np.zeros_like(curve)
@@ -99,7 +103,7 @@ def _predict(plan: Plan, seconds: float, *, steady: bool, curves: bool) -> Predi
     if found.steady is not None and not (steady or curves):
         # The steady state stands for the last quarter only if the transient has provably died by then.
         first, initial = tail_start(plan.rounds), max(np.linalg.norm(plan.data.settings["truth"]) ** 2, level[0].max())
-        if rate >= 1 or initial * rate**first > 1e-3 * level[0].min():
+        if rate >= 1 or initial * rate**first > 5e-3 * level[0].min():
             return Prediction(_TOO_LARGE, found.stable)
         found.curves = np.full((3, plan.rounds, len(plan.nodes)), np.nan)
         found.curves[:, first:] = found.steady[:, None]
@@ -111,7 +115,8 @@ def _predict(plan: Plan, seconds: float, *, steady: bool, curves: bool) -> Predi
     elif sources[1] is not None and plan.codec.settings["dither"] == "additive":
         # Its error variance is step^2 f (1 - f) at place f in a cell: step^2 / 6 only if estimates roam over cells.
         spread = np.sqrt(recursion.measure(unquantized)[0].mean() / (plan.length * (1 + plan.complex)))
-        if spread < 0.2 * plan.codec.settings["step"]:
+        cells = spread / plan.codec.settings["step"]
+        if cells < (0.2 if quantizer[0].sum() < 0.55 * level[0].sum() else 0.4):
             found.note = "approximate: the step is coarse, so additive dither's error depends on where the truth lies"
             found.bound = float((level[0] + quantizer[0] / 2).mean())
     return found

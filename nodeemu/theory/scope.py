@@ -12,7 +12,7 @@ def no_limit(plan: Plan) -> str | None:
     """Why the stability limit is not known. It depends on neither the codec nor drift."""
     assert plan.loss is not None
     if plan.algorithm.kind not in ("lms", "cta-lms", "atc-lms"):
-        return f"it covers lms, cta-lms and atc-lms, not {plan.algorithm.kind}"
+        return "it covers only lms, cta-lms and atc-lms"
     if plan.data.kind != "gaussian":
         return "it needs Gaussian data of known statistics, not recorded or sensed data"
     if cooperates(plan):

@@ -94,6 +94,7 @@ def _details(entry: Entry, summary: Summary) -> list[tuple[str, str]]:
         rate = f"{entry['drop_rate']['realised']:.1%}; " + (
             "from a trace" if asked is None else f"requested {asked:.1%}"
         )
+        rate += " and outages" * entry["drop_rate"]["outages"]
         pairs.append(("messages", f"{messages['sent']:,} sent, {messages['dropped']:,} dropped ({rate})"))
         each = f"{number(sent['payload_per_message'])} a message of {number(messages['values_per_message'])} values"
         pairs.append(("payload", f"{sent['payload']:,} bytes, {each}"))

@@ -14,7 +14,7 @@ So a reference outlives an outage of any length in constant memory, and never ha
 
 import numpy as np
 
-from nodeemu.core.arrays import Array
+from nodeemu.core.arrays import Array, total
 from nodeemu.core.codecs.base import Codec
 from nodeemu.core.codecs.bits import Packing
 from nodeemu.core.errors import RangeError
@@ -22,10 +22,10 @@ from nodeemu.core.plan import Plan
 from nodeemu.core.ports import Ports
 
 SLOTS = 8
-_TRIES = 8
 # Square roots and powers of two are rounded alike on every machine, which pow is not.
 _QUARTERS = np.sqrt(np.sqrt([1.0, 2.0, 4.0, 8.0]))
 SCALES = np.ldexp(np.tile(_QUARTERS, 256), (np.arange(1024) // 4 - 128).astype(np.intc))
+_FINER = SCALES[512:520, None, None].astype(np.float32)  # 1, 2^(1/4), ..., 2^(7/4)
 
 
 class Delta(Codec):
@@ -35,6 +35,7 @@ class Delta(Codec):
         super().__init__(plan, ports, trials, values, channel)
         self._half = 2.0 ** (plan.codec.settings["bits"] - 1)  # levels on each side of zero
         self._packing = Packing(self.shape, plan.codec.settings["bits"], signed=False)
+        self._outermost = np.full(self.shape, self._half - 1, np.float32)  # NumPy's minimum is slow with a scalar
         self.size = 2 + self._packing.size
         lanes = self.shape[1:]
         self._sent, self._heard = np.zeros((2, values, SLOTS, *lanes))
@@ -48,7 +49,7 @@ class Delta(Codec):
         reference = self._pick(self._sent, self._ref)
         change = self.ports.spread(x) - reference
         code = self._best_code(change)
-        index = self._index(change * (self._half / SCALES[code])) + self._half
+        index = np.floor(change * (self._half / SCALES[code])).clip(-self._half, self._half - 1) + self._half
         slot = self._number % SLOTS
         np.copyto(self._sent[:, slot], reference + self._value(code, index), where=self._ref != slot)
         age = self._number - self._stored
@@ -71,33 +72,29 @@ class Delta(Codec):
     def _pick(self, slots: Array, ref: Array) -> Array:
         return slots.reshape(len(slots), -1).take(ref * self._lane.size + self._lane, axis=1)
 
-    def _index(self, cells: Array) -> Array:
-        index = np.floor(cells)
-        np.minimum(index, self._half - 1, out=index)
-        return np.maximum(index, -self._half, out=index)
-
     def _value(self, code: Array, index: Array) -> Array:
         return (index + (0.5 - self._half)) * (SCALES[code] / self._half)
 
     def _best_code(self, change: Array) -> Array:
         """Of the smallest scale that holds every value and the seven below it, the one with the least squared error."""
-        largest = np.maximum.reduce(np.abs(change))
+        size = np.abs(change)  # the levels are symmetric about zero
+        largest = np.maximum.reduce(size)
         top = np.searchsorted(SCALES, largest)
         if (beyond := top == len(SCALES)).any():
             port, trial = np.argwhere(beyond)[0]
             raise RangeError(f"a change of {largest[port, trial]:.4g} is more than delta can send", port, trial)
-        codes = np.maximum(top - np.arange(_TRIES)[:, None, None], 0)
-        widths = SCALES[codes] / self._half
-        errors = np.empty(codes.shape)
-        together = max(2**14 // max(change.size, 1), 1)  # all scales in one call if that stays in cache
-        for first in range(0, _TRIES, together):
-            cells = change / widths[first : first + together, None]
-            cells -= self._index(cells)
+        # This search is most of the codec's time. It only picks a scale, so single precision will do.
+        size = (size * (self._half / SCALES[top])).astype(np.float32)
+        errors = np.empty((len(_FINER), *top.shape), np.float32)
+        together = max(2**15 // max(size.size, 1), 1)  # several scales in one call, if that stays in cache
+        for first in range(0, len(_FINER), together):
+            cells = size * _FINER[first : first + together, None]
+            index = np.floor(cells)
+            cells -= np.minimum(index, self._outermost, out=index)
             cells -= 0.5
             cells *= cells
-            np.add.reduce(cells, axis=1, out=errors[first : first + together])
-        errors *= widths * widths
-        return np.maximum(top - errors.argmin(axis=0), 0)
+            errors[first : first + together] = total(cells.swapaxes(0, 1))
+        return np.maximum(top - (errors / _FINER**2).argmin(axis=0), 0)
 
     def pack(self, symbols: Array) -> bytes:
         indices = self._packing.pack(symbols[1:].astype(self._packing.dtype))
