@@ -112,6 +112,12 @@ def requested_drop(plan: Plan) -> float | None:
     return float(plan.loss.drop.mean()) if len(plan.owner) and plan.loss.trace is None else None
 
 
+def drop_rate(tally: Tally) -> Entry:
+    sent, delivered, loss = int(tally.ports["sent"].sum()), int(tally.ports["delivered"].sum()), tally.plan.loss
+    realised = 1 - delivered / sent if sent else None
+    return {"requested": requested_drop(tally.plan), "outages": bool(loss and loss.outages), "realised": realised}
+
+
 def traffic(tally: Tally) -> Entry:
     plan, total = tally.plan, {key: int(counts.sum()) for key, counts in tally.ports.items()}
     sent, on_air = total["sent"], total["payload"]
@@ -129,11 +135,7 @@ def traffic(tally: Tally) -> Entry:
             "values_per_message": ratio(total["values"], sent),
             "values_per_link_round": ratio(total["values"], len(plan.owner) * trial_rounds),
         },
-        "drop_rate": {
-            "requested": requested_drop(plan),
-            "outages": bool(plan.loss and plan.loss.outages),
-            "realised": 1 - total["delivered"] / sent if sent else None,
-        },
+        "drop_rate": drop_rate(tally),
         "exchanges": {
             name: {key: seen[key] for key in ("values", "payload")} for name, seen in tally.exchanges.items()
         },

@@ -95,12 +95,17 @@ class Session(ExitStack):
 
     def tick(self) -> None:
         self._show()
+        self._now()
+
+    def _now(self) -> float:
+        """The time. If this process was suspended or busy since it last looked, that is not held against any node."""
         now = time.monotonic()
-        if (away := now - self._last_tick) > 1:  # this process was suspended or busy, which is no node's fault
+        if (away := now - self._last_tick) > 1:
             for member in self.roster.members:
                 member.heard = min(member.heard + away, now)
             self.calm_since = now
         self._last_tick = now
+        return now
 
     def _start_agents(self) -> None:
         if self._venue.lab is not None:
@@ -187,7 +192,7 @@ class Session(ExitStack):
 
     def gone(self, *, silence: bool = True) -> list[tuple[int, str]]:
         """The nodes that have died or been cut off, each with what is known of why."""
-        now, found = time.monotonic(), []
+        now, found = self._now(), []
         for node in self.roster.present:
             member = self.roster.members[node]
             if node in self.fleet.exits:

@@ -69,7 +69,7 @@ def _margin(plan: Plan, scale: float) -> float:
     except NoSolutionError:  # singular to working precision, which is the limit itself
         return 0.0
     values = np.linalg.eigvalsh(K)
-    return 1 / values[-1] if values[0] > 0 else 1 / values[0]
+    return float(1 / values[-1] if values[0] > 0 else 1 / values[0])
 
 
 def is_stable(plan: Plan) -> bool:

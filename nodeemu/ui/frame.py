@@ -7,9 +7,9 @@ from nodeemu.core.arrays import Array
 from nodeemu.core.tally import Tally
 from nodeemu.progress import Progress
 from nodeemu.results.statistics import db, decibels, disagreement, mean
-from nodeemu.results.summary import lead_metric, requested_drop
+from nodeemu.results.summary import drop_rate, lead_metric
 from nodeemu.scenario.problems import some
-from nodeemu.ui.text import aligned, level, plural, safe, size
+from nodeemu.ui.text import aligned, drops, level, plural, safe, size
 
 
 def _recent(tally: Tally) -> slice:
@@ -28,10 +28,8 @@ def figures(progress: Progress, tally: Tally) -> str:
         parts[0] += f" (theory {'about ' * bool(note)}{expected}{' at the end' * bool(settled)})"
     if lead and tally.history is not None and tally.rounds:
         parts.append(f"disagreement {level(db(float(mean(disagreement(tally.history[recent].swapaxes(1, 2))))))} dB")
-    if sent := int(tally.ports["sent"].sum()):
-        asked = requested_drop(plan)
-        realised = 1 - int(tally.ports["delivered"].sum()) / sent
-        parts.append(f"drops {realised:.1%} ({'from a trace' if asked is None else f'requested {asked:.1%}'})")
+    if tally.ports["sent"].any():
+        parts.append(f"drops {drops(**drop_rate(tally))}")
     return "   ".join(parts)
 
 

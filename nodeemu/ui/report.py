@@ -5,7 +5,7 @@ from typing import Any
 
 from nodeemu.results.summary import Entry
 from nodeemu.scenario.problems import some
-from nodeemu.ui.text import aligned, level, number, plural
+from nodeemu.ui.text import aligned, drops, level, number, plural
 
 Summary = dict[str, Any]
 _DONE = {"ok": "done", "degraded": "done, but with nodes lost"}
@@ -53,7 +53,7 @@ def _theory_remarks(entry: Entry) -> list[str]:
 
 def run_report(summary: Summary) -> list[str]:
     entries = summary["results"]
-    state = _DONE.get(summary["status"], summary["status"].upper()) + ", results are partial" * summary["partial"]
+    state = _DONE.get(summary["status"], summary["status"].upper()) + " (partial)" * summary["partial"]
     lines = [f"{summary['scenario']}: {state}. {_sizes(summary)}"]
     if len(entries) == 1:
         lines += _labelled(_details(entries[0], summary))
@@ -90,12 +90,9 @@ def _details(entry: Entry, summary: Summary) -> list[tuple[str, str]]:
             ("", f"means over the last quarter{', with 95% intervals' * (entry['msd_ci_db'] is not None)}{reached}")
         )
     if messages["sent"]:
-        asked = entry["drop_rate"]["requested"]
-        rate = f"{entry['drop_rate']['realised']:.1%}; " + (
-            "from a trace" if asked is None else f"requested {asked:.1%}"
+        pairs.append(
+            ("messages", f"{messages['sent']:,} sent, {messages['dropped']:,} dropped: {drops(**entry['drop_rate'])}")
         )
-        rate += " and outages" * entry["drop_rate"]["outages"]
-        pairs.append(("messages", f"{messages['sent']:,} sent, {messages['dropped']:,} dropped ({rate})"))
         each = f"{number(sent['payload_per_message'])} a message of {number(messages['values_per_message'])} values"
         pairs.append(("payload", f"{sent['payload']:,} bytes, {each}"))
         if sent["on_air"] != sent["payload"]:

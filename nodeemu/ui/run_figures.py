@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -81,7 +82,7 @@ def _theory_style(one: Series, many: bool) -> dict[str, Any]:
     return {
         "color": "black",
         "linestyle": "--" if exact else ":",
-        "linewidth": 0.9 if many else 1.1,
+        "linewidth": 0.7 if many else 1.1,
         "gid": label,
         "zorder": 3,
     }
@@ -104,8 +105,9 @@ def curves(figure: Figure, series: list[Series], metric: str) -> None:
         if (curve := one.curve(one.record.arrays, metric)) is not None:
             predicted = one.record.summary["mode"] == "theory"
             style = _theory_style(one, False)["linestyle"] if predicted else "-"
+            width = 1.9 if one.record.theory and one.record.summary["trials"] >= 20 else 1  # to show beside the theory
             label = one.label + ", approximate" * (predicted and style == ":")
-            axes.plot(np.arange(1, len(curve) + 1), curve, style, color=one.colour, linewidth=1, gid=label)
+            axes.plot(np.arange(1, len(curve) + 1), curve, style, color=one.colour, linewidth=width, gid=label)
     for one in series:
         if one.record.summary["mode"] != "theory" and (curve := one.curve(one.record.theory, metric)) is not None:
             axes.plot(np.arange(1, len(curve) + 1), curve, **_theory_style(one, len(series) > 1))
@@ -152,20 +154,27 @@ def against_bytes(figure: Figure, series: list[Series], metric: str) -> None:
     legend(figure, f"Sent nothing: {', '.join(silent)}" if silent else None)
 
 
-def topology(figure: Figure, series: list[Series], metric: str) -> None:
+def _layout(count: int, sender: Array, receiver: Array) -> Array:
     import networkx
-    from matplotlib.collections import LineCollection
 
+    graph = networkx.empty_graph(count)
+    graph.add_edges_from(zip(sender.tolist(), receiver.tolist(), strict=True))
+    if count > 200:
+        layout = networkx.spring_layout(graph, seed=1)
+    else:  # pieces that are not connected are kept near, or they would push the rest into a corner
+        hops = dict(networkx.shortest_path_length(graph))
+        far = max(1, 0.6 * max(max(row.values()) for row in hops.values()))
+        layout = networkx.kamada_kawai_layout(graph, {a: {b: hops[a].get(b, far) for b in graph} for a in graph})
+    return np.array([layout[node] for node in range(count)])
+
+
+def topology(figure: Figure, series: list[Series], metric: str) -> None:
     one, axes = series[0], figure.subplots()
     ids, network = one.record.summary["network"]["ids"], one.record.network
     sender, receiver, drop = (network[f"{one.entry['name']}/{key}"] for key in ("sender", "receiver", "drop"))
     places = one.get(network, "positions")
     if places is None:
-        graph = networkx.empty_graph(len(ids))
-        graph.add_edges_from(zip(sender.tolist(), receiver.tolist(), strict=True))
-        small = len(ids) <= 200 and networkx.is_connected(graph)
-        layout = networkx.kamada_kawai_layout(graph) if small else networkx.spring_layout(graph, seed=1)
-        places = np.array([layout[node] for node in range(len(ids))])
+        places = _layout(len(ids), sender, receiver)
     # Each direction is the half of the link next to its receiver, so that the two may differ in colour.
     halves = np.stack([(places[sender] + places[receiver]) / 2, places[receiver]], axis=1)
     links = LineCollection(list(halves), colors="#888888", linewidths=1)
@@ -177,7 +186,7 @@ def topology(figure: Figure, series: list[Series], metric: str) -> None:
     axes.scatter(
         places[:, 0],
         places[:, 1],
-        s=min(2200 / len(ids) ** 0.65, 330 if short else 60),
+        s=min(2600 / len(ids) ** 0.85, 330 if short else 60),
         color="white",
         edgecolors=COLOURS[0],
         zorder=2,

@@ -31,6 +31,11 @@ def level(value: float | None, interval: float | None = None) -> str:
     return "-" if value is None else f"{value:.2f}" + ("" if interval is None else f" ±{interval:.2f}")
 
 
+def drops(realised: float, requested: float | None, outages: bool) -> str:
+    asked = "from a trace" if requested is None else f"requested {requested:.1%}"
+    return f"{realised:.1%} ({asked}{' and outages' * outages})"
+
+
 def size(count: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= scale:

@@ -1,0 +1,160 @@
+"""Runs that go well, as real processes."""
+
+import json
+import re
+import socket
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import zmq
+from helpers import (
+    EIGHT,
+    Background,
+    cli,
+    eventually,
+    launch,
+    result,
+    rows_of,
+    running,
+    saved,
+    simulate,
+    small,
+    summary_of,
+)
+
+import nodeemu
+
+
+def test_the_eight_node_launch_and_its_folder():
+    summary = json.loads(cli("launch", EIGHT, "--json", "--verify").stdout)
+    folder, entry = Path(summary["run"]), summary["results"][0]
+    assert summary == summary_of(folder)
+    assert (summary["format"], summary["status"], summary["partial"]) == (1, "ok", False)
+    assert entry["messages"]["sent"] == 72_000 == entry["messages"]["delivered"] + entry["messages"]["dropped"]
+    assert (entry["bytes"]["payload_per_message"], entry["bytes"]["payload"]) == (7, 504_000)
+    assert entry["messages"]["dropped"] / 72_000 == pytest.approx(0.3, abs=0.01)
+    assert summary["verify"]["largest_difference"] < 1e-12
+
+    # Each of 8 nodes sends and gets one frame a round: ZMTP's 2 bytes, an array header, the round, and payloads or nils.
+    round_numbers = 127 + 2 * 128 + 3 * (3000 - 255)
+    frames = (
+        16 * (3 * 3000 + round_numbers) + 7 * 72_000 + 7 * entry["messages"]["delivered"] + entry["messages"]["dropped"]
+    )
+    sent = entry["bytes"]
+    assert sent["zmtp"] == frames
+    assert sent["tcp"] == frames + sent["handshake"] + sent["retransmitted"]
+    assert sent["reporting_tcp"] > 0
+
+    arrays, curves, links = (
+        np.load(folder / "arrays.npz"),
+        rows_of(folder / "curves.csv"),
+        rows_of(folder / "links.csv"),
+    )
+    assert {key: arrays[key].shape for key in arrays} == {
+        "main/msd": (3000, 8),
+        "main/emse": (3000, 8),
+        "main/mse": (3000, 8),
+        "main/estimates": (1, 8, 5),
+    }
+    assert entry["msd_db"] == pytest.approx(10 * np.log10(arrays["main/msd"][2250:].mean()))
+    assert list(curves[0]) == ["variant", "round", "msd_db", "emse_db", "mse_db"]
+    assert (curves[-1]["round"], float(curves[-1]["msd_db"])) == (
+        "3000",
+        pytest.approx(10 * np.log10(arrays["main/msd"][-1].mean())),
+    )
+    assert len(links) == 24 and sum(int(row["dropped"]) for row in links) == entry["messages"]["dropped"]
+    assert len({row["pid"] for row in rows_of(folder / "nodes.csv")}) == 8 == len(list((folder / "logs").iterdir()))
+    again = simulate(folder / "scenario.json")
+    np.testing.assert_allclose(again["main"].msd, arrays["main/msd"], rtol=1e-12)
+    assert (result(again)["bytes"]["zmtp"], result(again)["bytes"]["tcp"]) == (None, None)
+
+
+def test_direct_counts_bytes_for_each_link():
+    entry = result(launch(EIGHT, rounds=100, transport="direct", out="r"))
+    links = rows_of("r/links.csv")
+    assert {int(row["zmtp"]) for row in links} == {100 * (2 + 1 + 1 + 7)}
+    assert sum(int(row["tcp"]) for row in links) == entry["bytes"]["tcp"]
+    for row in links:
+        assert int(row["tcp"]) == int(row["zmtp"]) + int(row["handshake"]) + int(row["retransmitted"])
+
+
+def test_with_several_trials_the_summary_says_that_headers_are_shared():
+    assert "share headers" in cli("launch", EIGHT, "--rounds", 20, "--trials", 3).stdout
+
+
+@pytest.mark.parametrize("transport", ["relay", "direct"])
+def test_a_network_in_pieces_with_a_lone_node(transport):
+    scenario = small(
+        rounds=700,
+        network={"nodes": 5, "links": [[2, 3], [4, 5]], "drop": 0.2},
+        algorithm={"kind": "krylov-nlms", "rank": 3},
+    )
+    assert launch(scenario, transport=transport, verify=True).summary["verify"]["largest_difference"] < 1e-9
+
+
+def test_two_runs_at_once_do_not_disturb_each_other():
+    with (
+        Background("launch", EIGHT, "--rounds", 1500) as one,
+        Background("launch", EIGHT, "--rounds", 1500, "--seed", 2) as two,
+    ):
+        folders = [re.search(r"saved in +(\S+)", run.end(0))[1] for run in (one, two)]
+    for seed, folder in enumerate(folders, 1):
+        assert np.array_equal(
+            nodeemu.load(folder)["main"].estimates, simulate(EIGHT, rounds=1500, seed=seed)["main"].estimates
+        )
+
+
+def test_an_earlier_run_is_never_overwritten():
+    cli("simulate", EIGHT, "--rounds", 5, "--out", "r")
+    assert "nothing is ever overwritten" in cli("launch", EIGHT, "--out", "r", status=2).stderr
+    assert summary_of("r")["rounds"] == 5
+
+
+@pytest.mark.parametrize("transport", ["relay", "direct"])
+def test_only_loopback_listens_and_another_process_cannot_join(transport):
+    with Background("launch", saved(small(rounds=300)), "--rate", 50, "--transport", transport, "--out", "r") as run:
+        family = [psutil.Process(run.process.pid), *run.nodes().values()]
+        listening = [link.laddr for process in family for link in process.net_connections() if link.status == "LISTEN"]
+        assert len(listening) == (2 if transport == "relay" else 6)
+        assert {address.ip for address in listening} == {"127.0.0.1"}
+        with zmq.Context() as context:
+            strangers = []
+            for address in listening:
+                with socket.create_connection(address) as plain:
+                    plain.sendall(b"GET / HTTP/1.1\r\n\r\n")
+                for password in (None, b"guess"):
+                    strangers.append(stranger := context.socket(zmq.DEALER))
+                    stranger.linger = 0
+                    if password:
+                        stranger.plain_username, stranger.plain_password = b"node", password
+                    stranger.connect(f"tcp://127.0.0.1:{address.port}")
+                    stranger.send(b"\x81\xa4type\xa5hello")
+            answered = [stranger.poll(50) for stranger in strangers]
+            for stranger in strangers:
+                stranger.close()
+        run.end(0)
+    assert not any(answered)
+    assert summary_of("r")["refused"] >= 2
+    assert np.array_equal(nodeemu.load("r")["main"].estimates, simulate(small(rounds=300))["main"].estimates)
+    eventually(lambda: not any(map(running, family)))
+
+
+def test_a_rate_paces_the_rounds():
+    entry = result(launch(small(rounds=21), rate=20))
+    assert entry["rounds_per_second"] <= 21  # twenty periods must have passed, however fast the machine is
+
+
+def test_a_rate_that_cannot_be_kept_is_reported():
+    assert "could not keep up with 1e+06 Hz" in cli("launch", saved(small()), "--rate", 1e6).stdout
+
+
+def test_sixty_four_nodes():
+    scenario = small(rounds=20, network={"nodes": 64, "links": {"kind": "grid"}, "drop": 0.3})
+    assert launch(scenario, verify=True).summary["verify"]["largest_difference"] < 1e-12
+
+
+def test_too_few_open_files_is_said_before_starting():
+    scenario = saved(small(network={"nodes": 300, "links": {"kind": "ring"}}))
+    assert "ulimit" in cli("launch", scenario, prefix=["sh", "-c", 'ulimit -n 256; exec "$@"', "sh"], status=2).stderr
