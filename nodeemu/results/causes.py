@@ -41,7 +41,7 @@ def _too_large(plan: Plan) -> str | None:
         energy = np.sum(np.abs(plan.data.per_node["u"]) ** 2) / plan.data.per_node["present"].sum()
     else:
         return None
-    hint = ', or set "standardize": true' * (plan.data.kind == "csv" and energy > 4 * plan.length)
+    hint = ', or set "standardize": true' * bool(plan.data.kind == "csv" and energy > 4 * plan.length)
     return (
         f"mu = {mu:g} is too large for this data; keep it well below {2 / energy:.3g}{hint}"
         if mu * energy > 2

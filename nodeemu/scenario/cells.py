@@ -1,6 +1,7 @@
 """Numbers in a table's cells, with either decimal mark."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,12 +14,17 @@ _NUMBER = re.compile(r"[+\-\u2212]?([0-9]+([.,][0-9]+)*\.?|[.,][0-9]+)([eE][+-]?
 _SPACED = re.compile(r"(?<=[0-9])[ \u00a0\u202f'\u2019](?=[0-9]{3}(?![0-9]))")
 
 
+def folded(text: object) -> str:
+    """Without the differences of case and of Unicode form that keyboards and systems bring."""
+    return unicodedata.normalize("NFKC", str(text)).strip().casefold()
+
+
 def is_missing(cell: str) -> bool:
     return cell.strip().casefold() in _MISSING
 
 
 def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.strip()) is not None
+    return _NUMBER.fullmatch(folded(cell)) is not None
 
 
 def _grouped(thousands: str, decimal: str) -> re.Pattern[str]:
@@ -77,7 +83,7 @@ def _column(cells: Sequence[str], lines: Sequence[int], mark: str, percent: bool
 def _cell(cell: str, line: int, mark: str, percent: bool) -> float:
     if is_missing(cell):
         return np.nan
-    text, scale = _SPACED.sub("", cell.strip()).replace("\u2212", "-"), 1
+    text, scale = _SPACED.sub("", folded(cell)).replace("\u2212", "-"), 1
     if percent and text.endswith("%"):
         text, scale = text[:-1].strip(), 100
     if _GROUPED[mark].fullmatch(text):

@@ -1,29 +1,32 @@
 """Node ids, which are kept as the user wrote them and matched however they are spelled."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from nodeemu.core.errors import InputError
 from nodeemu.core.plan import NodeId
 from nodeemu.scenario import limits
+from nodeemu.scenario.cells import folded
 from nodeemu.scenario.problems import some
 
-_WHOLE = re.compile(r"([+-]?[0-9]{1,18})([.,]0*)?|[+-]?[0-9]\.[0-9]+[eE]\+0?[0-9]")
+_WHOLE = re.compile(r"([+-]?[0-9]{1,18})([.,]0*)?|[+-]?[0-9]([.,][0-9]+)?e\+0?[0-9]")
 
 
 def match_key(name: NodeId) -> NodeId:
     """What makes two ids the same: 7, "7", "007" and "7.0" are one node, and so are "Hall" and "hall"."""
-    text = str(name).strip()
+    text = folded(name)
     if not (whole := _WHOLE.fullmatch(text)):
-        return text.casefold()
+        return text
     if whole[1]:
         return int(whole[1])
-    return int(float(text)) if float(text).is_integer() else text.casefold()
+    value = float(text.replace(",", "."))  # as NumPy's savetxt and spreadsheets write a whole number
+    return int(value) if value.is_integer() else text
 
 
 def as_id(name: object) -> NodeId:
-    text = str(name).strip()
-    if not 0 < len(text) <= limits.NAME or not text.isprintable():
+    text = unicodedata.normalize("NFC", str(name)).strip().replace("\xa0", " ")
+    if not 0 < len(text) <= limits.NAME or re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", text):
         raise InputError(f"{text[:40]!r} cannot be a node's id, which is 1 to {limits.NAME} printable characters")
     key = match_key(text)
     return key if isinstance(key, int) and not re.match("0[0-9]", text) else text

@@ -71,8 +71,10 @@ def read_readings(raw: bytes, spec: Csv, index: Index) -> Record:
 def _nodes(cells: list[str], lines: list[int], index: Index, notes: list[str]) -> Array:
     place_of = {cell: index.get(cell) for cell in dict.fromkeys(cells)}
     if unknown := [cell for cell, place in place_of.items() if place is None]:
-        named = some(f"{cell[:40]!r} (line {lines[cells.index(cell)]})" for cell in unknown[:8])
-        raise InputError(f"has readings of {len(unknown)} nodes that the network lacks: {named}; its nodes are {index}")
+        named = some(
+            f"{cell[:40]!r} (line {lines[cells.index(cell)]})" if n < 8 else "" for n, cell in enumerate(unknown)
+        )
+        raise InputError(f"has readings of node {named}, but the network's nodes are {index}")
     heard = set(place_of.values())
     if silent := [name for place, name in enumerate(index.ids) if place not in heard]:
         notes.append(f"has no readings of node {some(silent)}, which will only combine")

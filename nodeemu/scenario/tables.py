@@ -8,20 +8,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-import charset_normalizer
-
 from nodeemu.core.errors import InputError
-from nodeemu.scenario.cells import is_missing, is_number
+from nodeemu.scenario.cells import folded, is_missing, is_number
 from nodeemu.scenario.problems import some
 
 Row = tuple[int, list[str]]  # the line's number, and its cells
 _HEAD = 200  # rows in which the header, or else the first row of data, must be
-_COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0|VALUE|REF)|%|//)")
+_COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0|VALUE|REF)|%|//|sep=.?$)")
 
 
 def plain_name(name: object) -> str:
     """A column's name without the case, spacing and punctuation in which spellings of it differ."""
-    return re.sub(r"[\s_-]+", "", str(name).casefold()).lstrip("#%")
+    return re.sub(r"[\s_-]+", "", folded(name)).lstrip("#%")
 
 
 @dataclass
@@ -37,10 +35,13 @@ class Table:
     def __init__(self, raw: bytes) -> None:
         if raw.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
             raise InputError("is a spreadsheet or an archive, not text; save it as CSV")
-        text = charset_normalizer.from_bytes(raw, threshold=99, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-        if text is None or "\0" in str(text):
+        from bs4.dammit import UnicodeDammit
+
+        text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+        if "\0" in text:
             raise InputError("is not text; save it as CSV in UTF-8")
-        self._text = str(text).rstrip("\x1a")
+        self._text = text.rstrip("\x1a")
+        self.delimiter = ""
         lines = islice((line.strip("\n") for line in self._lines() if line.strip() and not _COMMENT.match(line)), _HEAD)
         self.delimiter = _delimiter(list(lines))
         self.head = list(islice(self.rows(comments=True), _HEAD))
@@ -49,7 +50,7 @@ class Table:
 
     def _lines(self) -> Iterator[str]:
         lines = io.StringIO(self._text, newline=None)
-        return lines if getattr(self, "delimiter", "") != " " else (line.replace("\t", " ").strip() for line in lines)
+        return lines if self.delimiter != " " else (line.replace("\t", " ").strip() for line in lines)
 
     def rows(self, *, comments: bool = False) -> Iterator[Row]:
         """Every row that holds anything."""
@@ -89,7 +90,12 @@ class Table:
         for above, row in self.head:
             if above < line and len(row) >= len(cells) > 1 and all(map(is_number, row)):
                 raise InputError(f"line {above} looks like data but is above the header, on line {line}; move it")
-        return self._body([_place(name, cells) for name in wanted], line, cells)
+        places = {name: _place(name, cells) for name in wanted}
+        below = next((row for row in self.head if row[0] > line), None)
+        units = below is not None and _is_units(below[1], [places[name] for name in wanted if name not in numeric])
+        body = self._body([places[name] for name in wanted], below[0] if below and units else line, cells)
+        body.notes += [f"line {below[0]} was taken for a row of units"] if below and units else []
+        return body
 
     def _no_header(self, names: list[str]) -> str:
         wanted = {plain_name(name) for name in names}
@@ -141,6 +147,12 @@ class Table:
         if after and not any(header):
             notes.append(f"the data were taken to start on line {after + 1}")
         return Columns(lines, [column for _, column in picks], notes)
+
+
+def _is_units(cells: list[str], keys: list[int]) -> bool:
+    """A row with words and no number, that belongs to no node."""
+    nobody = any(place >= len(cells) or is_missing(cells[place]) for place in keys)
+    return nobody and not any(map(is_number, cells)) and not all(map(is_missing, cells))
 
 
 def _inside(cells: list[str]) -> list[str]:

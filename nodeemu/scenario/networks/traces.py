@@ -6,9 +6,9 @@ from nodeemu.core.arrays import Array
 from nodeemu.core.errors import InputError
 from nodeemu.scenario import array_files, limits
 from nodeemu.scenario.cells import numbers
-from nodeemu.scenario.graph_tables import RECEIVER, SENDER, named_columns
 from nodeemu.scenario.ids import Index
 from nodeemu.scenario.inputs import suffix
+from nodeemu.scenario.networks.rows import RECEIVER, SENDER, named_columns
 from nodeemu.scenario.tables import Table
 
 _WORDS = {"1": 1, "1.0": 1, "1,0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "0,0": 0, "false": 0, "no": 0}

@@ -7,8 +7,8 @@ import numpy as np
 from nodeemu.core.errors import InputError
 from nodeemu.core.streams import Purpose, generator
 from nodeemu.scenario import limits
-from nodeemu.scenario.graph import Graph, counted, require_links, within
 from nodeemu.scenario.models import ErdosRenyi, Geometric, Grid, Ring, Shape
+from nodeemu.scenario.networks.graph import Graph, counted, require_links, within
 
 
 def generate(spec: Shape | Ring | Grid | Geometric | ErdosRenyi, nodes: int | None, seed: int) -> Graph:

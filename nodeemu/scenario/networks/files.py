@@ -1,4 +1,4 @@
-"""Network files, by format. Text tables, which can mean several things, are in graph_tables."""
+"""Network files, by format."""
 
 import io
 import json
@@ -6,17 +6,24 @@ from typing import Any
 
 from nodeemu.core.errors import InputError
 from nodeemu.scenario import array_files
-from nodeemu.scenario.graph import Graph, from_matrix, from_networkx
-from nodeemu.scenario.graph_tables import read_graph_table
+from nodeemu.scenario.ids import match_key
 from nodeemu.scenario.inputs import suffix
 from nodeemu.scenario.models import LinkFile
+from nodeemu.scenario.networks.edges import read_edges
+from nodeemu.scenario.networks.graph import Graph, from_matrix, from_networkx
+from nodeemu.scenario.networks.matrices import read_matrix
+from nodeemu.scenario.networks.rows import rows_of
+from nodeemu.scenario.networks.surveys import read_link_table, read_positions
 from nodeemu.scenario.problems import some
+from nodeemu.scenario.tables import Table, plain_name
+
+_SUMS = ("total", "totals", "sum", "mean", "average")
 
 
 def read_graph(raw: bytes, spec: LinkFile) -> Graph:
     kind = suffix(spec.file)
     if kind not in (*array_files.SUFFIXES, ".graphml", ".xml", ".gml", ".json"):
-        return read_graph_table(raw, spec)
+        return _text(raw, spec)
     if spec.radius is not None or spec.min_delivery is not None:
         raise InputError(f"radius and min_delivery apply to text tables, not to a {kind} file")
     if kind in array_files.SUFFIXES:
@@ -27,6 +34,25 @@ def read_graph(raw: bytes, spec: LinkFile) -> Graph:
         form = {".json": "networkx's node-link JSON", ".gml": "GML"}.get(kind, "GraphML")
         raise InputError(f"is not valid {form}: {error}") from None
     return from_networkx(graph)
+
+
+def _text(raw: bytes, spec: LinkFile) -> Graph:
+    table = Table(raw)
+    if spec.radius is not None and spec.min_delivery is not None:
+        raise InputError("give radius for positions or min_delivery for a link table, not both")
+    if spec.radius is not None:
+        graph = read_positions(table, spec, spec.radius)
+    elif spec.min_delivery is not None:
+        graph = read_link_table(table, spec, spec.min_delivery)
+    else:
+        rows = rows_of(table)
+        graph = (read_matrix(rows, spec) if spec.format != "edges" else None) or read_edges(table, rows, spec)
+    words = [name for name in graph.ids if isinstance(match_key(name), str)]
+    if 0 < len(words) < len(graph.ids) / 2:
+        if sums := [name for name in words if plain_name(name) in _SUMS]:
+            raise InputError(f"has a row {sums[0]!r}, which is not a node; remove it")
+        graph.notes.append(f"most ids are numbers, but {some(map(repr, words))} is read as a node too")
+    return graph
 
 
 def _graphml(raw: bytes) -> Any:
