@@ -82,8 +82,8 @@ class Table:
         if any(isinstance(name, int) and name < 1 for name in wanted):
             raise InputError("columns are numbered from 1")
         if not names:
-            places = [int(name) - 1 for name in wanted]
-            return self._body(places, *self._first_data([int(name) - 1 for name in numeric], max(places) + 1))
+            numbered = [int(name) - 1 for name in wanted]
+            return self._body(numbered, *self._first_data([int(name) - 1 for name in numeric], max(numbered) + 1))
         if (header := self.header(names)) is None:
             raise InputError(self._no_header(names))
         line, cells = header
