@@ -1,5 +1,7 @@
 """One picture of a run in progress, made to fit the terminal."""
 
+import re
+
 import numpy as np
 from rich.text import Text
 
@@ -165,5 +167,11 @@ def _plot(tally: Tally, theory: Array | None, width: int, height: int) -> list[T
         x_gridlines=[],
         y_gridlines=[],
         **frame,
+    )
+    # uniplot colours each character on its own, and Rich is slow with so many spans.
+    picture = re.sub(
+        r"(\x1b\[\d+m).\x1b\[0m(\1.\x1b\[0m)+",
+        lambda run: run[1] + run[0][len(run[1]) :: len(run[1]) + 5] + "\x1b[0m",
+        picture,
     )
     return [Text.from_ansi(line) for line in picture.splitlines()]

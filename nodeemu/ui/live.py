@@ -13,8 +13,8 @@ from nodeemu.scenario.problems import some
 from nodeemu.ui.frame import Frame, alert, figures
 from nodeemu.ui.text import clock, safe
 
-REFRESH = 0.3  # seconds; drawing happens in the coordinator, so the nodes wait for it
-_SHARE = 0.04  # of the time, at most, goes to drawing
+REFRESH = 0.4  # seconds; drawing happens in the coordinator, so the nodes wait for it
+_SHARE = 0.02  # of the time, at most, goes to drawing
 
 
 class _Timer:
