@@ -139,9 +139,8 @@ def at_scale() -> None:
         ("simulate", 1000, 1000),
         ("simulate", 10_000, 1000),
     ):
-        print(
-            f"{command}, {nodes:,} nodes: {1e6 / rate(command, *ring(nodes, rounds)) / (2 * nodes):.2f} us a link and round"
-        )
+        each = 1e6 / rate(command, *ring(nodes, rounds)) / (2 * nodes)
+        print(f"{command}, {nodes:,} nodes: {each:.2f} us a link and round")
     for command, rounds, trials in (("simulate", 2000, 500), ("launch", 2000, 20)):
         for more_rounds, more_trials in ((1, 1), (10, 1), (1, 10)):
             sizes = ("--rounds", rounds * more_rounds, "--trials", trials * more_trials)

@@ -37,7 +37,7 @@ def _check(plan: Plan, label: str) -> dict[str, Any]:
         cause = f"failed on made-up data:\n{found.detail}" if isinstance(found, Failure) else found
         raise InputError(f"{label}: algorithm: {plan.algorithm.kind} {cause}")
     sent, found_stable = traffic(probe.traffic(plan)), stability(plan, _SECONDS, always_limit=True)
-    entry = {
+    entry: dict[str, Any] = {
         "name": plan.name,
         "algorithm": plan.algorithm.kind,
         "codec": plan.codec.kind,
@@ -58,4 +58,8 @@ def _check(plan: Plan, label: str) -> dict[str, Any]:
     if found_stable.stable is not None:
         alone = Alone(plan)
         entry |= {"mu_mean_limit": alone.mean_scale * alone.mu.max(), "mu_safe": alone.safe_scale * alone.mu.max()}
+        if plan.data.settings["regressors"] == "delay-line":
+            entry["warnings"].append(
+                "these limits are for independent regressors; a delay line can diverge well below them"
+            )
     return entry

@@ -45,7 +45,7 @@ def launch(scenario: Scenario, out: Path | None, *, save: bool, options: Options
 
     with interrupts() as stop:
         recorder = Recorder(scenario, "launch", claim(out, scenario.name) if save else None)
-        forecasts = Forecasts(plans, progress)
+        forecasts = Forecasts(plans, progress, stop)
         with Session(plans, options, venue, recorder.record.folder, stop, progress, show) as session:
             try:
                 session.assemble()
@@ -53,7 +53,7 @@ def launch(scenario: Scenario, out: Path | None, *, save: bool, options: Options
             except (SetupError, InputError) as trouble:
                 error = "\n".join(trouble.args)
         for position, outcome in enumerate(outcomes):
-            prediction = forecasts.get(position, stop)
+            prediction = forecasts[position]
             entry = measured(outcome.tally, prediction)
             entry["bytes"] |= accounts.totals(outcome)
             lateness = {"late_rounds": outcome.late, "most_seconds_behind": outcome.behind}

@@ -2,8 +2,6 @@
 
 import math
 import threading
-from concurrent.futures import Future
-from contextlib import suppress
 from pathlib import Path
 
 from nodeemu.core import footprint
@@ -19,34 +17,28 @@ from nodeemu.scenario.load import Scenario
 from nodeemu.simulator.batch import split
 from nodeemu.simulator.probe import isolation
 from nodeemu.simulator.study import local_pool, run_plans
-from nodeemu.theory import predict, solve
+from nodeemu.theory import predict
 from nodeemu.theory.scope import no_limit
 
 
 class Forecasts:
     """The closed form of each plan, worked out in a thread while the run starts."""
 
-    def __init__(self, plans: list[Plan], progress: Progress) -> None:
-        self._futures: list[Future[predict.Prediction]] = [Future() for _ in plans]
-        self.cancelled = False
-        threading.Thread(target=self._work, args=(plans, progress), daemon=True).start()
+    def __init__(self, plans: list[Plan], progress: Progress, stop: threading.Event) -> None:
+        self._found, self._stop = [predict.Prediction("the run ended before it was ready")] * len(plans), stop
+        self._thread = threading.Thread(target=self._work, args=(plans, progress), daemon=True)
+        self._thread.start()
 
     def _work(self, plans: list[Plan], progress: Progress) -> None:
-        for plan, future in zip(plans, self._futures, strict=True):
-            try:
-                found = predict.Prediction("the run was stopped") if self.cancelled else predict.beside_a_run(plan)
-            except (ArithmeticError, ValueError, MemoryError) as error:  # the measurement is still worth having
-                found = predict.Prediction(f"it could not be worked out: {error}")
-            progress.theory[plan.name] = found.note, None if found.curves is None else found.curves[0].mean(axis=1)
-            future.set_result(found)
+        for position, plan in enumerate(plans):
+            if not self._stop.is_set():
+                found = self._found[position] = predict.beside_a_run(plan)
+                progress.theory[plan.name] = found.note, None if found.curves is None else found.curves[0].mean(axis=1)
 
-    def get(self, position: int, stop: threading.Event) -> predict.Prediction:
-        while True:
-            with suppress(TimeoutError):
-                return self._futures[position].result(0.5)
-            if stop.is_set():
-                self.cancelled = True
-                return predict.Prediction("the run was stopped before it was ready")
+    def __getitem__(self, position: int) -> predict.Prediction:
+        while self._thread.is_alive() and not self._stop.is_set():
+            self._thread.join(0.1)
+        return self._found[position]
 
 
 def require_isolation(scenario: Scenario) -> None:
@@ -79,10 +71,10 @@ def simulate(scenario: Scenario, out: Path | None, *, save: bool, jobs: int | No
     require_isolation(scenario)
     with interrupts() as stop:
         recorder = Recorder(scenario, "simulate", claim(out, scenario.name) if save else None)
-        forecasts = Forecasts(plans, progress)
+        forecasts = Forecasts(plans, progress, stop)
         tallies = dict(run_plans(plans, local_pool(plans, jobs), stop, progress, watch))
         for position in sorted(tallies):
-            tally, prediction = tallies.pop(position), forecasts.get(position, stop)
+            tally, prediction = tallies.pop(position), forecasts[position]
             recorder.add_run(position, tally, summary.measured(tally, prediction), prediction, {}, {})
         return recorder.finish(interrupted=stop.is_set())
 
@@ -96,7 +88,5 @@ def theory(scenario: Scenario, out: Path | None, *, save: bool, curves: bool) ->
     recorder = Recorder(scenario, "theory", claim(out, scenario.name) if save else None)
     for position, plan in enumerate(scenario.plans):
         found = predict.predict(plan, curves=curves)
-        if found.stable and predict.solve_seconds(plan) < 0.05:
-            found.limit = solve.limit(plan)
         recorder.add(position, summary.predicted(plan, found), found, found.curves)
     return recorder.finish()

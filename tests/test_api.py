@@ -20,7 +20,8 @@ def test_a_script_needs_no_main_guard():
     Path("mine").mkdir()
     Path("mine/script.py").write_text(
         f"import nodeemu\nprint('once')\nscenario = nodeemu.load({str(EIGHT)!r}, {{'rounds': 30}})\n"
-        "print((nodeemu.launch(scenario)['main'].estimates == nodeemu.simulate(scenario, jobs=2)['main'].estimates).all())\n"
+        "print((nodeemu.launch(scenario)['main'].estimates"
+        " == nodeemu.simulate(scenario, jobs=2)['main'].estimates).all())\n"
     )
     done = subprocess.run([sys.executable, "mine/script.py"], capture_output=True, text=True, timeout=120)
     assert (done.stdout, done.stderr) == ("once\nTrue\n", "")

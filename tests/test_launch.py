@@ -25,6 +25,7 @@ from helpers import (
 )
 
 import nodeemu
+from nodeemu.serial import pack
 
 
 def test_the_eight_node_launch_and_its_folder():
@@ -37,7 +38,7 @@ def test_the_eight_node_launch_and_its_folder():
     assert entry["messages"]["dropped"] / 72_000 == pytest.approx(0.3, abs=0.01)
     assert summary["verify"]["largest_difference"] < 1e-12
 
-    # Each of 8 nodes sends and gets one frame a round: ZMTP's 2 bytes, an array header, the round, and payloads or nils.
+    # Each node sends and gets one frame a round: ZMTP's 2 bytes, an array header, the round, and payloads or nils.
     round_numbers = 127 + 2 * 128 + 3 * (3000 - 255)
     frames = (
         16 * (3 * 3000 + round_numbers) + 7 * 72_000 + 7 * entry["messages"]["delivered"] + entry["messages"]["dropped"]
@@ -158,3 +159,14 @@ def test_sixty_four_nodes():
 def test_too_few_open_files_is_said_before_starting():
     scenario = saved(small(network={"nodes": 300, "links": {"kind": "ring"}}))
     assert "ulimit" in cli("launch", scenario, prefix=["sh", "-c", 'ulimit -n 256; exec "$@"', "sh"], status=2).stderr
+
+
+def test_a_node_is_sent_only_its_own_data():
+    u = np.random.default_rng(0).normal(size=(20, 4, 3))
+    sent = pack(nodeemu.load(small(rounds=20, data={"u": u, "d": u[..., 0]})).plans[0].for_node(2))
+    assert [u[7, node].tobytes() in sent for node in range(4)] == [False, False, True, False]
+
+
+def test_a_reader_that_goes_away_costs_no_results():
+    cli("launch", EIGHT, "--rounds", 1000, "--out", "r", prefix=["sh", "-c", '"$@" | head -1', "sh"])
+    assert summary_of("r")["status"] == "ok"

@@ -1,4 +1,4 @@
-"""A node written from docs/protocol.md with plain msgpack and ZeroMQ, among real ones; and peers that break the rules."""
+"""A node written from docs/protocol.md with plain msgpack and ZeroMQ, among real ones; and bad peers."""
 
 import json
 import struct
@@ -112,9 +112,21 @@ def be_node_3(run, meddle=lambda control, data, round_: None):
         "payload": (length + 2) * sent,
     }
     control.say(
-        "report", first=0, sums=sums, history=None, estimates=w[:, None, None], tail=sums[-(len(sums) // 4) :].sum(axis=0)[..., None],
-        ports=ports, exchanges={}, clipped=0, failure=None, late=0, behind=0, seconds=1, last=True,
-    )  # fmt: skip
+        "report",
+        first=0,
+        sums=sums,
+        history=None,
+        estimates=w[:, None, None],
+        tail=sums[-(len(sums) // 4) :].sum(axis=0)[..., None],
+        ports=ports,
+        exchanges={},
+        clipped=0,
+        failure=None,
+        late=0,
+        behind=0,
+        seconds=1,
+        last=True,
+    )
     control.hear("count")
     control.say("counted", flows=[[-1, {}]])
     control.hear("close")

@@ -79,6 +79,12 @@ def test_an_empty_cell_is_a_round_with_no_reading_and_shifts_nothing():
     assert "2 rows have an empty cell" in notes and "line 4, 7" in notes
 
 
+def test_between_spaces_a_short_row_is_no_reading_rather_than_a_shifted_one():
+    _, d, notes = read(CLEAN.replace(",4.5", "").replace(",", " "), target="x", regressors=[], intercept=True)
+    np.testing.assert_array_equal(d[1], [2.5, np.nan, 6.5])
+    assert "line 5 lacks cells" in notes
+
+
 def test_a_missing_row_is_aligned_by_time_or_else_reported():
     gapped = CLEAN.replace("2,2,4.5,40.5\n", "")
     np.testing.assert_array_equal(read(gapped, time="t")[1][1], [20.5, np.nan, 60.5])
@@ -120,7 +126,6 @@ def test_the_regressor_is_columns_then_lags_then_one_and_is_standardized_over_al
     [
         (CLEAN.replace("40.5", "4O.5"), {}, "line 5: '4O.5' is not a number"),
         (CLEAN.replace("40.5", "40,5"), {}, "line 5 has 5 cells where the table has 4"),
-        (CLEAN.replace(",4.5", "").replace(",", " "), {}, "line 5 has 3 of 4 cells"),
         (EUROPEAN.replace("40,5", "40.5"), {}, "both decimal points"),
         ("Büro;x;y\n1;1,234;5\n2;2,345;6\n", {}, "could be a fraction or thousands"),
         (CLEAN.replace("4.5", '"4.5'), {}, "line 5: a quote"),

@@ -145,6 +145,25 @@ def test_a_lone_white_node_has_the_textbook_limit_and_level():
     assert entry["msd_db"] == pytest.approx(10 * np.log10(0.05 * 5 * 0.01 / (2 - 0.05 * 7)), abs=1e-5)
 
 
+def test_unlike_nodes_with_dead_links_are_each_as_if_alone():
+    power, rho = np.logspace(-3, 1, 8), np.linspace(-0.95, 0.95, 8)
+    whole = predicted(
+        EIGHT,
+        {
+            **FLOAT,
+            "network.drop": 1,
+            "algorithm.mu": 0.005,
+            "data.power": power,
+            "data.correlation": rho,
+            "data.noise_variance": 0.01,
+        },
+    )
+    lone = {"network": {"nodes": 1, "links": []}, "algorithm__mu": 0.005}
+    alone = [predicted(small(**lone, data__power=p, data__correlation=r)) for p, r in zip(power, rho, strict=True)]
+    assert whole["node_msd_db"] == pytest.approx([entry["msd_db"] for entry in alone], abs=1e-3)
+    assert whole["mu_limit"] == pytest.approx(min(entry["mu_limit"] for entry in alone), rel=1e-3)
+
+
 def test_an_unstable_step_is_marked_even_if_the_run_looks_calm():
     done = cli(
         "simulate", EIGHT, "--set", "algorithm.mu=0.18", "--set", "codec.kind=none", "--rounds", 300, "--out", "r"

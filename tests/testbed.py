@@ -44,7 +44,8 @@ class Testbed(ExitStack):
                 f"Host {name}\n HostName {address}\n IdentityFile {self.folder}/user\n"
                 for name, address in HOSTS.items()
             )
-            + f"Host closed\n HostName 127.0.0.1\n Port 1\nHost keyless\n HostName {HOSTS['pi1']}\n IdentityFile {self.folder}/unknown\n"
+            + "Host closed\n HostName 127.0.0.1\n Port 1\n"
+            + f"Host keyless\n HostName {HOSTS['pi1']}\n IdentityFile {self.folder}/unknown\n"
             + f"Host *\n User pi\n IdentitiesOnly yes\n UserKnownHostsFile {self.folder}/known_hosts\n"
         )
         wrapper = self.folder / "bin" / "ssh"  # stands for the user's own ~/.ssh/config
@@ -114,7 +115,8 @@ class Testbed(ExitStack):
             f"root:x:0:0::/:/bin/sh\nsshd:x:100:65534::/run/sshd:/usr/sbin/nologin\npi:*:{user}:{user}::{self.home(name)}:/bin/sh\n"
         )
         (files / "sshd").write_text(
-            f"ListenAddress {address}\nHostKey {self.folder}/host\nAuthorizedKeysFile {self.folder}/user.pub\nStrictModes no\nPasswordAuthentication no\nPidFile none\n"
+            f"ListenAddress {address}\nHostKey {self.folder}/host\nAuthorizedKeysFile {self.folder}/user.pub\n"
+            "StrictModes no\nPasswordAuthentication no\nPidFile none\n"
         )
         hidden = ["/usr/local"] + ["/usr/lib/python3/dist-packages"] * (name != WITH_PACKAGES)
         steps = [

@@ -65,6 +65,11 @@ def _inputs_of(record: Record, variant: str | None) -> dict[str, Any]:
     if record.folder is None:
         raise InputError("inputs can be exported only from a run that was saved to a folder")
     plans = [plan for plan in resolve(Draft.read(record.folder)).plans if variant in (None, plan.name)]
+    losses = {entry["name"]: entry.get("lost", []) for entry in record.summary["results"]}
+    for plan in plans:
+        assert plan.loss is not None
+        for loss in losses.get(plan.name, []):
+            plan.loss.outages.append([plan.ids.index(loss["node"]), loss["round"], plan.rounds])
     first, *others = map(first_trial, plans)
     for plan, other in zip(plans[1:], others, strict=True):
         if any(not np.array_equal(first[key], other.get(key, ()), equal_nan=True) for key in first):

@@ -229,7 +229,7 @@ class Coordinator:
             self._roster.members[node].waiting_for, self._roster.members[node].waited = [], 0.0
         if failure and not failure.numerical:
             trace, failure.node = failure.detail, node
-            failure.detail += self._session.log_end(node, settle=True)
+            failure.detail += self._session.log_end(node, settle=not self._session.lost)
             self._session.fleet.logs.write(node, trace + "\n")
             self._lose(failure)
 
@@ -245,10 +245,9 @@ class Coordinator:
             for node in self._await(answer, lambda: self._listen(TICK), lambda: time.monotonic() > due):  # noqa: B023
                 session.dismiss(node, Failure("lost", f"it did not answer within {wait:g} s", node))
         if self._relay is not None:
-            flows = self._relay.flows.items()
-            self.outcome.flows |= {
-                (COORDINATOR, node): flow.counts() for node, flow in flows if node not in session.lost
-            }
+            self.outcome.flows |= {(COORDINATOR, node): flow.counts() for node, flow in self._relay.flows.items()}
+        # A closed connection's descriptor may already belong to another, so what was read from it means nothing.
+        self.outcome.flows = {ends: flow for ends, flow in self.outcome.flows.items() if not session.lost.keys() & ends}
         self.outcome.whole = not session.lost
         self._roster.tell_all("close")
         session.progress.waiting = []

@@ -22,6 +22,7 @@ def start(lab: Lab, host: Host, arguments: list[str], patience: float) -> "subpr
         "ServerAliveInterval": math.ceil(patience / 2),
         "ServerAliveCountMax": 3,
         "ForwardAgent": "no",
+        "RemoteCommand": "none",
     }
     options = [word for key, value in settings.items() for word in ("-o", f"{key}={value}")]
     if lab.ssh_config is not None:

@@ -66,7 +66,7 @@ class Connections:
             self._control.send("cut", node=peer, round=round_)
 
     def counts(self) -> list[tuple[int, Counts]]:
-        return [(peer, flow.counts()) for peer, flow in self._flows.items() if peer not in self._control.lost]
+        return [(peer, flow.counts()) for peer, flow in self._flows.items()]
 
     def close(self) -> None:
         for socket in self._dealers.values():

@@ -18,6 +18,8 @@ from nodeemu.scenario.inputs import Inputs
 from nodeemu.scenario.models import Section, number, per_node
 from nodeemu.scenario.problems import Problems
 
+_PLAIN = "a parameter's type must be a number, text, true or false, or a list or dict of these"
+
 
 def is_plugin(kind: str) -> bool:
     return kind.rpartition(":")[0].endswith(".py")
@@ -32,7 +34,7 @@ def find_class(kind: str, methods: list[str], inputs: Inputs) -> tuple[Any, str]
             found = load_class(kind, code)
             parameter_model(found).model_rebuild()
         except PydanticUserError:
-            raise InputError("a parameter must be a number, text, true or false, or a list of these") from None
+            raise InputError(_PLAIN) from None
         except (Exception, SystemExit) as error:
             raise InputError(own_traceback(error)) from None
         if missing := [name for name in methods if not callable(getattr(found, name, None))]:
@@ -72,6 +74,9 @@ def parameter_model(kind: Any) -> type[Section]:
 def make_part(kind: Any, spec: Section, code: str | None, nodes: int, place: str, problems: Problems) -> Part:
     settings = spec.model_dump(mode="json", warnings=False)
     part = Part(settings.pop("kind"), settings, {}, code)
+    for name, value in settings.items():
+        if not isinstance(getattr(spec, name), type(value) | tuple | int):  # a node gets parameters as JSON has them
+            problems.add(f"{place}.{name}", _PLAIN)
     for name, metadata in _metadata(kind).items():
         if metadata.get("per_node") and isinstance(settings[name], list):
             with problems.at(f"{place}.{name}"):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from nodeemu.core.errors import InputError
+from nodeemu.scenario import limits
 from nodeemu.scenario.cells import folded, is_missing, is_number
 from nodeemu.scenario.problems import some
 
@@ -35,6 +36,7 @@ class Table:
     def __init__(self, raw: bytes) -> None:
         if raw.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
             raise InputError("is a spreadsheet or an archive, not text; save it as CSV")
+        limits.require_memory(20.0 * len(raw), "reading it", "leave out columns or rows")
         from bs4.dammit import UnicodeDammit
 
         text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
@@ -82,8 +84,8 @@ class Table:
         if any(isinstance(name, int) and name < 1 for name in wanted):
             raise InputError("columns are numbered from 1")
         if not names:
-            numbered = [int(name) - 1 for name in wanted]
-            return self._body(numbered, *self._first_data([int(name) - 1 for name in numeric], max(numbered) + 1))
+            numbered, values = [int(name) - 1 for name in wanted], [int(name) - 1 for name in numeric]
+            return self._body(numbered, values, *self._first_data(values, max(numbered) + 1))
         if (header := self.header(names)) is None:
             raise InputError(self._no_header(names))
         line, cells = header
@@ -93,7 +95,8 @@ class Table:
         places = {name: _place(name, cells) for name in wanted}
         below = next((row for row in self.head if row[0] > line), None)
         units = below is not None and _is_units(below[1], [places[name] for name in wanted if name not in numeric])
-        body = self._body([places[name] for name in wanted], below[0] if below and units else line, cells)
+        values = [places[name] for name in numeric]
+        body = self._body([places[name] for name in wanted], values, below[0] if below and units else line, cells)
         body.notes += [f"line {below[0]} was taken for a row of units"] if below and units else []
         return body
 
@@ -118,21 +121,27 @@ class Table:
                     return line - 1, [""] * width
         raise InputError(f"has no numbers in column {some(place + 1 for place in numeric)}")
 
-    def _body(self, places: list[int], after: int, header: list[str]) -> Columns:
+    def _body(self, places: list[int], values: list[int], after: int, header: list[str]) -> Columns:
         width, lines, repeats, short = len(header), [], 0, []
         picks: list[tuple[int, list[str]]] = [(place, []) for place in places]
-        for line, cells in self.rows():
+        remarks = []
+        for line, cells in self.rows(comments=True):
             if line <= after:
+                continue
+            if not cells[0].isalnum() and _COMMENT.match(cells[0]):
+                remarks.append(line)
                 continue
             if len(cells) != width:
                 if "".join(cells[width:]).strip():
                     hint = "with decimal commas, save it with semicolons" if self.delimiter == "," else "mend that line"
                     raise InputError(f"line {line} has {len(cells)} cells where the table has {width}; {hint}")
-                if len(cells) < width and self.delimiter == " ":
-                    raise InputError(f"line {line} has {len(cells)} of {width} cells; write NaN for each missing one")
-                if len(cells) <= max(places):
+                # Between spaces an empty cell leaves no mark, so the values that remain cannot be told apart.
+                shifted = len(cells) < width and self.delimiter == " "
+                if shifted or len(cells) <= max(places):
                     short.append(line)
                 cells += [""] * (width - len(cells))
+                for place in values if shifted else []:
+                    cells[place] = ""
             if cells == header:
                 repeats += 1
                 continue
@@ -143,7 +152,9 @@ class Table:
             raise InputError("has no rows of data")
         notes = [f"the header is repeated {repeats} times further down, and was passed over"] if repeats else []
         if short:
-            notes.append(f"line {some(short)} ends early; its last cells count as empty")
+            notes.append(f"line {some(short)} lacks cells, so values there count as missing")
+        if remarks:
+            notes.append(f"line {some(remarks, 4)} starts like a comment and was passed over")
         if after and not any(header):
             notes.append(f"the data were taken to start on line {after + 1}")
         return Columns(lines, [column for _, column in picks], notes)

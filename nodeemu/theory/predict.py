@@ -1,17 +1,19 @@
 """What the closed form says of a plan, and how far that can be trusted."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from nodeemu.core.arrays import Array
 from nodeemu.core.plan import Plan, tail_start
-from nodeemu.theory import solve
+from nodeemu.theory import limits, solve
 from nodeemu.theory.recursion import Alone, Recursion, step_sizes
 from nodeemu.theory.scope import no_limit, no_theory
 
 BESIDE_A_RUN = 3.0  # estimated seconds that the closed form may take when it is not what was asked for
+_NUMERICAL = (ArithmeticError, np.linalg.LinAlgError)
 _TOO_LARGE = "it would take too long beside a run; `nodeemu theory --out DIR` works it out"
 
 
@@ -47,10 +49,14 @@ def stability(plan: Plan, seconds: float, *, always_limit: bool = False) -> Pred
         return Prediction()
     if solve_seconds(plan) > seconds:
         return Prediction(stable=Alone(plan).safe_scale > 1 or None)
-    found = Prediction(stable=solve.is_stable(plan))
+    found = Prediction()
+    with suppress(*_NUMERICAL), np.errstate(over="raise", invalid="raise"):  # what the solver cannot tell stays unknown
+        found.stable = limits.is_stable(plan)
     if (always_limit or not found.stable) and solve_seconds(plan) < seconds / 3:
-        found.limit = solve.limit(plan)
-    if not found.stable:
+        with suppress(*_NUMERICAL), np.errstate(over="raise", invalid="raise"):
+            found.limit = limits.limit(plan)
+            found.stable = bool(step_sizes(plan).max() < found.limit) if found.stable is None else found.stable
+    if found.stable is False:
         above = "" if found.limit is None else f", {found.limit:.3g}"
         found.note = f"mu = {step_sizes(plan).max():g} is above this network's stability limit{above}"
         if plan.data.settings["regressors"] == "delay-line":
@@ -59,7 +65,7 @@ def stability(plan: Plan, seconds: float, *, always_limit: bool = False) -> Pred
 
 
 def predict(plan: Plan, *, curves: bool) -> Prediction:
-    """The steady state, and the transient too if asked, however long they take."""
+    """The steady state, and the transient too if asked, however long they take; and the limit on mu if quick."""
     return _predict(plan, math.inf, steady=True, curves=curves)
 
 
@@ -69,12 +75,20 @@ def beside_a_run(plan: Plan) -> Prediction:
 
 
 def _predict(plan: Plan, seconds: float, *, steady: bool, curves: bool) -> Prediction:
-    found = stability(plan, 3 * seconds)
+    found = stability(plan, 3 * seconds, always_limit=steady and solve_seconds(plan) < 0.05)
     if found.stable is False:
         return found
-    found.note = no_theory(plan) or (_TOO_LARGE if found.stable is None or solve_seconds(plan) > seconds else None)
-    if found.note:
-        return found
+    found.note = no_theory(plan) or (_TOO_LARGE if solve_seconds(plan) > seconds else None)
+    if found.note or found.stable is None:
+        return Prediction(found.note or "whether this step size is stable could not be worked out", found.stable)
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            return _figures(plan, found, seconds, steady=steady, curves=curves)
+    except _NUMERICAL as error:
+        return Prediction(f"it could not be worked out: {error}", found.stable)
+
+
+def _figures(plan: Plan, found: Prediction, seconds: float, *, steady: bool, curves: bool) -> Prediction:
     recursion = Recursion(plan)
     sources = recursion.from_measurements(), recursion.from_quantizer()
     rate, noise = recursion.alone.contraction, plan.data.per_node["noise_variance"]
@@ -91,13 +105,8 @@ def _predict(plan: Plan, seconds: float, *, steady: bool, curves: bool) -> Predi
         found.curves = np.stack([curve[1:, 0], curve[:-1, 1], curve[:-1, 1] + noise])  # EMSE is a priori
         level, quantizer = curve[-1], added[-1]
     if steady or not curves:
-        try:
-            unquantized = solve.steady(recursion, sources[0])
-            quantizer = recursion.measure(
-                0 * unquantized if sources[1] is None else solve.steady(recursion, sources[1])
-            )
-        except solve.NoSolutionError as error:
-            return Prediction(str(error), found.stable)
+        unquantized = solve.steady(recursion, sources[0])
+        quantizer = recursion.measure(0 * unquantized if sources[1] is None else solve.steady(recursion, sources[1]))
         level = recursion.measure(unquantized) + quantizer
         found.steady = np.stack([*level, level[1] + noise])
     if found.steady is not None and not (steady or curves):

@@ -106,6 +106,11 @@ class Recursion:
         """L(K)"""
         return self._adapt(self._mix(K)) if self._combines_first else self._mix(self._adapt(K))
 
+    def mean_round(self) -> Array:
+        """The NM x NM matrix that takes the mean error through a round."""
+        blocks = np.einsum("kl,kij->kilj" if self._combines_first else "kl,lij->kilj", self.A, self.B)
+        return blocks.reshape(self.size, self.size)
+
     def start(self) -> Array:
         truth = np.tile(self._plan.data.settings["truth"], self.nodes)
         return np.ascontiguousarray(np.outer(truth, truth.conj()).real)

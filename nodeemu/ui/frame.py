@@ -65,6 +65,7 @@ class Frame:
             safe(f"{self._title}{name} · {plan.algorithm.kind} · {sizes} · {trials}", "bold"),
             safe(figures(progress, tally), "cyan"),
         ]
+        head[1].highlight_regex(r"\(theory.*?\)", "yellow")  # the colours of the two curves
         note = progress.theory.get(plan.name, (None, None))
         remark = "" if note[0] is None else f"no theory: {note[0]}" if note[1] is None else f"theory is {note[0]}"
         foot = (

@@ -43,7 +43,10 @@ class _Screen:
         self.last = progress
         if (began := time.monotonic()) >= self._due:
             cost = time.thread_time()
-            self.draw(progress)
+            try:
+                self.draw(progress)
+            except OSError:  # the terminal has hung up
+                self._live.console.on_broken_pipe()
             self._due = began + min(max(REFRESH, (time.thread_time() - cost) / _SHARE), 1)
 
     def draw(self, progress: Progress) -> None:

@@ -146,6 +146,8 @@ def _table(columns: dict[str, list[str]], left: tuple[int, ...] = (0,)) -> list[
 
 def _remarks(entry: Entry, summary: Summary) -> list[str]:
     remarks = _theory_remarks(entry)
+    if len(summary["results"]) > 1 and entry["messages"]["dropped"]:
+        remarks.append(f"drops {drops(**entry['drop_rate'])}")
     if (entry["rounds"], entry["trials"]) != (summary["rounds"], summary["trials"]):
         remarks.append(f"partial: {plural(entry['rounds'], 'round')} of {plural(entry['trials'], 'trial')}")
     if entry["mse_db"] is not None and not entry["converged"]:

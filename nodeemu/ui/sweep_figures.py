@@ -127,9 +127,10 @@ def tradeoff(axes: Axes, points: Sequence[Point], metric: str, layer: str) -> No
     axes.plot(
         xs, ys, "o", color="black", markerfacecolor="none", markersize=10, markeredgewidth=0.8, gid="best trade-offs"
     )
-    axes.set(
-        xscale="log", xlabel=f"{LAYERS[layer]} per round", ylabel=axis_label(metric, [point.row for point in points])
-    )
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    axes.set(xlabel=f"{LAYERS[layer]} per round", ylabel=axis_label(metric, [point.row for point in points]))
+    costs = [point.cost for point in points if point.cost]
+    if max(costs) > 4 * min(costs):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_minor_formatter("")

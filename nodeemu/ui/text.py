@@ -1,5 +1,6 @@
 """Small pieces of text, and a console on which users' text stays text."""
 
+import os
 from collections.abc import Sequence
 
 from rich.cells import cell_len
@@ -7,8 +8,15 @@ from rich.console import Console
 from rich.text import Text
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody is reading any more, but the run should still end and be saved."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def console(*, errors: bool = False) -> Console:
-    return Console(stderr=errors, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return _Console(stderr=errors, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def safe(text: str, style: str = "") -> Text:
