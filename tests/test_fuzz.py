@@ -102,6 +102,13 @@ def test_the_wire_decoder(body):
         assert (number, [len(bytes(payload)) for payload in payloads]) == (7, [5, 5])
 
 
+@given(st.integers(0, 70), st.sampled_from([1, 5, 255, 256, 2**16]), st.integers(1, 10**8))
+def test_a_frame_is_what_msgpack_would_write(count, size, number):
+    payloads = [bytes([n]) * size for n in range(count)]
+    frame = wire.Layout(count, size).frame(msgpack.packb(number), b"".join(payloads))
+    assert frame == msgpack.packb([number, *payloads])
+
+
 def runs_or_is_refused(scenario, changes=None):
     with suppress(nodeemu.InputError):
         try:

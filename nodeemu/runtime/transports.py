@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import msgpack
 import zmq
@@ -17,7 +17,7 @@ from nodeemu.runtime import sockets
 from nodeemu.runtime.control import Control
 from nodeemu.runtime.counters import Counts, Flow
 from nodeemu.runtime.sockets import NO_WAIT, Gate, Hub, send
-from nodeemu.runtime.wire import COORDINATOR, Message, Payloads, data_limit, message, payloads_of
+from nodeemu.runtime.wire import COORDINATOR, Layout, Message, Payloads, data_limit, message, payloads_of
 from nodeemu.serial import MalformedError, pack
 
 UNEVEN = "every node must make the same exchanges in every round"
@@ -81,10 +81,10 @@ class Relayed(Connections):
         super().__init__(plan, control, setup)
         self._dial(COORDINATOR, f"{control.host}:{setup['port']}", control.key.coordinator, len(self.peers))
         self._socket = self._dealers[COORDINATOR]
+        self._layouts = cache(partial(Layout, len(self.peers) * plan.trials))
 
     def swap(self, round_: int, codec: Codec, symbols: Array) -> tuple[Array, Array]:
-        payloads, since = self._payloads(codec), None
-        frame = self._pack((round_, *payloads.split(codec.pack(symbols))))
+        frame, since = self._layouts(codec.size).frame(self._pack(round_), codec.pack(symbols)), None
         send(self._socket, frame)
         self._flows[COORDINATOR].frames[len(frame)] += 1
         while True:
@@ -96,7 +96,8 @@ class Relayed(Connections):
                 self._control.idle([COORDINATOR], since)
                 continue
             if type(answer) is list:
-                return payloads.read(answer[1:])
+                del answer[0]
+                return self._payloads(codec).read(answer)
             self._cut_off(answer["node"], round_)
 
 
@@ -115,6 +116,7 @@ class Direct(Connections):
         except zmq.ZMQError as error:
             raise MisuseError(f"cannot listen on {address}:{port or '*'}: {error.strerror}") from None
         self.address = f"{address}:{self._hub.port}"
+        self._layouts = cache(partial(Layout, plan.trials))
         self._schedule, self._round = self._drops(), 0
 
     def _vet(self, node: int, hello: Message) -> str | None:
@@ -143,11 +145,11 @@ class Direct(Connections):
             yield from self._control.drops.popleft()
 
     def swap(self, round_: int, codec: Codec, symbols: Array) -> tuple[Array, Array]:
-        payloads, trials = self._payloads(codec), self._plan.trials
-        mine = payloads.split(codec.pack(symbols))
+        payloads, layout = self._payloads(codec), self._layouts(codec.size)
+        stamp, mine, each = self._pack(round_), codec.pack(symbols), self._plan.trials * codec.size
         for port, peer in enumerate(self.peers):
             if peer not in self._cut:
-                frame = self._pack((round_, *mine[port * trials : (port + 1) * trials]))
+                frame = layout.frame(stamp, mine[port * each : (port + 1) * each])
                 self._flows[peer].frames[len(frame)] += 1
                 if peer in self._dealers:
                     with suppress(zmq.Again):  # it is gone, and the coordinator will say so

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import truth
 from typing import Any
 
 import msgpack
@@ -38,13 +39,12 @@ def control_limit(plan: Plan) -> int:
 
 
 class Payloads:
-    """Between a codec's symbols and the msgpack `bin` objects, one for each port and trial, that frames carry."""
+    """From frames' payloads, one for each port and trial, back to a codec's symbols."""
 
     def __init__(self, codec: Codec) -> None:
-        self._unpack, count = codec.unpack, codec.shape[1] * codec.shape[2]
+        self._unpack, self._blank = codec.unpack, bytes(codec.size)
+        self._total = codec.shape[1] * codec.shape[2] * codec.size
         self._arrived = lru_cache(64)(lambda flags: np.frombuffer(flags, bool).reshape(codec.shape[1:]))
-        self.split, self._total = struct.Struct(f"{codec.size}s" * count).unpack, count * codec.size
-        self._blank = bytes(codec.size)
 
     def read(self, payloads: Sequence[bytes | None]) -> tuple[Array, Array]:
         """The symbols and arrived[port, trial], from payloads among which None stands for a dropped one."""
@@ -52,7 +52,7 @@ class Payloads:
         joined = b"".join([payload or blank for payload in payloads])
         if len(joined) != self._total:
             raise MalformedError(f"a payload does not have the {len(blank)} bytes of this exchange")
-        return self._unpack(joined), self._arrived(bytes(map(bool, payloads)))
+        return self._unpack(joined), self._arrived(bytes(map(truth, payloads)))
 
 
 def payloads_of(body: bytes, count: int) -> tuple[int, list[bytes]]:
@@ -71,7 +71,7 @@ def payloads_of(body: bytes, count: int) -> tuple[int, list[bytes]]:
 class Layout:
     """The frames that carry `count` payloads of `size` bytes, as bytes at known places.
 
-    The relay checks and forwards frames by it, since decoding would make an object of every payload of every trial.
+    Nodes write frames and the relay forwards them by it, since msgpack would make an object of every trial's payload.
     """
 
     def __init__(self, count: int, size: int) -> None:
@@ -79,6 +79,16 @@ class Layout:
         self.width = as_bin(size)
         header = msgpack.packb(bytes(size))[: self.width - size]
         self._columns = [(slice(n, None, self.width), bytes([byte]) * count) for n, byte in enumerate(header)]
+        self._header, self._split = header, struct.Struct(f"{size}s" * count).unpack if count < 32 else None
+        self._rows = bytearray((header + bytes(size)) * count)
+        self._content = np.ndarray((count, self.width), np.uint8, self._rows)[:, len(header) :].view(f"V{size}")[:, 0]
+
+    def frame(self, round_: bytes, payloads: bytes) -> bytes:
+        """From the encoded round, and the payloads' bytes end to end."""
+        if self._split is not None:  # too few to be worth calling NumPy for
+            return self._header.join((self.opening + round_, *self._split(payloads)))
+        self._content[:] = np.frombuffer(payloads, self._content.dtype)
+        return self.opening + round_ + self._rows
 
     def rows(self, body: bytes, round_: bytes) -> bytes | None:
         """The encoded payloads, if this is such a frame of this round."""

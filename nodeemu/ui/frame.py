@@ -43,7 +43,7 @@ def alert(progress: Progress, tally: Tally) -> str:
         parts.append(f"waiting for node {some(names, 4)}")
     if tally.lost:
         parts.append(f"lost node {some((ids[node] for node in tally.lost), 4)}")
-    if progress.late:
+    if progress.late > tally.rounds / 50:  # a few are only jitter
         parts.append(f"cannot keep up with the rate: {plural(progress.late, 'round')} late")
     return "; ".join(parts)
 

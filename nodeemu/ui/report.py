@@ -176,7 +176,8 @@ def _remarks(entry: Entry, summary: Summary) -> list[str]:
         remarks.append("the trials share headers; only a one-trial run shows a deployment's ZMTP and TCP bytes")
     if (pace := entry.get("pace")) and pace["late_rounds"]:
         late = f"{plural(pace['late_rounds'], 'round')} began late, by up to {pace['most_seconds_behind']:.2f} s"
-        remarks.append(f"the network could not keep up with {pace['rate']:g} Hz: {late}")
+        verdict = "could not keep up" if pace["late_rounds"] > entry["rounds"] / 50 else "kept up"
+        remarks.append(f"the network {verdict} with {pace['rate']:g} Hz: {late}")
     return remarks
 
 
