@@ -162,7 +162,7 @@ def at_scale() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--skip-scale", action="store_true")
     options = parser.parse_args()
     subprocess.run([sys.executable, "-m", "compileall", "-q", HERE.parent / "nodeemu"], check=True)  # as pip would
