@@ -191,5 +191,9 @@ class Direct(Connections):
 
     def close(self) -> None:
         super().close()
-        self._hub.socket.unbind(f"tcp://{self.address}")
+        # libzmq frees the port in its own time, and the next variant may bind the same one.
+        with sockets.monitor(self._hub.socket, zmq.EVENT_CLOSED) as freed:
+            self._hub.socket.unbind(f"tcp://{self.address}")
+            freed.poll(5000)
+            self._hub.socket.disable_monitor()
         self._hub.socket.close(0)

@@ -56,7 +56,8 @@ def run_report(summary: Summary) -> list[str]:
     state = _DONE.get(summary["status"], summary["status"].upper()) + " (partial)" * summary["partial"]
     lines = [f"{summary['scenario']}: {state}. {_sizes(summary)}"]
     if len(entries) == 1:
-        lines += _labelled(_details(entries[0], summary))
+        named = [("variant", entries[0]["name"])] * (entries[0]["name"] != "main")
+        lines += _labelled(named + _details(entries[0], summary))
     elif entries:
         lines += [
             *_comparison(entries),
