@@ -48,6 +48,7 @@ TEXTS = {
     "savetxt edges": text(sorted(KITE), "%.18e"),
     "matrix": text(MATRIX),
     "matrix with a diagonal": text(MATRIX + np.eye(4), "%.18e", ","),
+    "matrix with dashes on the diagonal": text(MATRIX + 9 * np.eye(4)).replace("9", "-"),
     "triangle": text(np.triu(MATRIX)),
     "matrix with a title": "adjacency\n" + text(MATRIX),
     "matrix with numbered labels": ",1,2,3,4\n"
