@@ -4,6 +4,7 @@ from typing import Any
 
 from nodeemu.core.errors import Failure, InputError
 from nodeemu.core.plan import Plan
+from nodeemu.results.record import overview
 from nodeemu.results.summary import requested_drop, traffic
 from nodeemu.runs import require_room, simulation_bytes
 from nodeemu.scenario.load import Scenario
@@ -18,18 +19,8 @@ _SECONDS = 12.0  # estimated, for the exact stability limit
 
 def check(scenario: Scenario) -> dict[str, Any]:
     require_room(scenario, simulation_bytes(scenario.plans, 1))
-    first = scenario.plans[0]
-    return {
-        "format": 1,
-        "status": "ok",
-        "mode": "check",
-        "scenario": scenario.name,
-        "rounds": first.rounds,
-        "trials": first.trials,
-        "network": {"nodes": len(first.ids), "links": len(first.owner) // 2, "ids": first.ids},
-        "notes": scenario.notes,
-        "results": [_check(plan, scenario.draft.label) for plan in scenario.plans],
-    }
+    results = [_check(plan, scenario.draft.label) for plan in scenario.plans]
+    return {**overview(scenario, "check"), "status": "ok", "results": results}
 
 
 def _check(plan: Plan, label: str) -> dict[str, Any]:

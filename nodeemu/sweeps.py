@@ -75,9 +75,9 @@ def sweep(
         summary |= {"run": str(folder), "resumed": sum(bool(point.row and point.plan) for point in points)}
         left = [(number, point, point.plan) for number, point in enumerate(points, 1) if point.plan and not point.row]
         plans, progress = [plan for _, _, plan in left], Progress()
+        done = len(points) - len(left)
 
         def show(inner: Progress) -> None:
-            done = sum(point.row is not None for point in points)
             waiting = client and not inner.fraction and not client.nthreads()
             progress.status = "waiting for Dask workers" if waiting else f"{done} of {len(points)} points"
             progress.fraction = inner.fraction
@@ -91,6 +91,7 @@ def sweep(
         for position, tally in run_plans(plans, pool, stop, Progress(), show):
             if tally.complete or tally.failure is not None:
                 number, point, plan = left[position]
+                done += 1
                 point.row = {
                     key: value
                     for key, value in flat(measured(tally, beside_a_run(plan))).items()

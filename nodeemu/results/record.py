@@ -50,6 +50,20 @@ def software() -> dict[str, str]:
     return {"nodeemu": __version__, "build": build(), "python": platform.python_version(), **loaded, **libzmq}
 
 
+def overview(scenario: Scenario, mode: str) -> dict[str, Any]:
+    """What a summary says of its scenario, whether that was run or only checked."""
+    first = scenario.plans[0]
+    return {
+        "format": FORMAT,
+        "mode": mode,
+        "scenario": scenario.name,
+        "rounds": first.rounds,
+        "trials": first.trials,
+        "network": {"nodes": len(first.ids), "links": len(first.owner) // 2, "ids": first.ids},
+        "notes": list(scenario.notes),
+    }
+
+
 def save_scenario(scenario: Scenario, folder: Path) -> None:
     """With copies of the files that it names, so that the folder runs again wherever it is moved."""
     write_json(folder / "scenario.json", scenario.resolved)
@@ -97,23 +111,16 @@ class Recorder:
     """Gathers the variants' results as they come, and then saves them."""
 
     def __init__(self, scenario: Scenario, mode: str, folder: Path | None) -> None:
-        first = scenario.plans[0]
         self._scenario, self._folder = scenario, folder
         self._links: list[Entry] = []
         self._nodes: list[Entry] = []
         summary = {
-            "format": FORMAT,
+            **overview(scenario, mode),
+            "seed": scenario.plans[0].seed,
             "status": None,
             "partial": False,
             "error": None,
             "run": folder and str(folder),
-            "mode": mode,
-            "scenario": scenario.name,
-            "seed": first.seed,
-            "rounds": first.rounds,
-            "trials": first.trials,
-            "network": {"nodes": len(first.ids), "links": len(first.owner) // 2, "ids": first.ids},
-            "notes": list(scenario.notes),
             "results": [],
         }
         self.record = Record(summary, folder=folder)
@@ -154,7 +161,7 @@ class Recorder:
         plan = tally.plan
         assert plan.loss is not None
         self.record.arrays[f"{plan.name}/estimates"] = tally.estimates
-        if plan.tracked and tally.history is not None:
+        if tally.history is not None:
             self.record.arrays[f"{plan.name}/history"] = tally.history[: tally.rounds].swapaxes(1, 2)
         if self._folder is None:
             return
@@ -167,8 +174,9 @@ class Recorder:
             row["drop_requested"] = float(plan.loss.drop[port]) if plan.loss.trace is None else None
             self._links.append(row | {"drop_realised": row["dropped"] / row["sent"] if row["sent"] else None})
         sent = np.bincount(plan.peer, tally.ports["payload"], len(plan.ids))
+        levels = {f"{metric}_db": values for metric in METRICS if (values := entry[f"node_{metric}_db"])}
         for index, name in enumerate(plan.ids):
-            row = {f"{metric}_db": (entry[f"node_{metric}_db"] or [None] * (index + 1))[index] for metric in METRICS}
+            row = {column: values[index] for column, values in levels.items()}
             self._nodes.append(
                 {"variant": plan.name, "node": name, **row, "payload": int(sent[index]), **nodes.get(index, {})}
             )

@@ -92,8 +92,9 @@ def _resolve(draft: Draft, changes: Document, problems: Problems) -> Scenario | 
             document = changed(draft.document, overrides)
             built[name] = build_variant(name, document, top, draft.inputs, own)
             own.notes += _masked(draft.document, document, changes)
-    for name, own in found.items():  # what holds for every variant is said once, and without a variant's name
-        everywhere = set.intersection(*({*other.errors, *other.notes} for other in found.values()))
+    # What holds for every variant is said once, and without a variant's name.
+    everywhere = set.intersection(*({*own.errors, *own.notes} for own in found.values()))
+    for name, own in found.items():
         problems.errors += [error if error in everywhere else f"variants.{name}: {error}" for error in own.errors]
         problems.notes += [note if note in everywhere else f"{name}: {note}" for note in own.notes]
     variants = [variant for variant in built.values() if variant is not None]
