@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from nodeemu.core.graphs import Graphs
 from nodeemu.core.keyed import Keyed, LinkDraws
 from nodeemu.core.plan import Plan
 from nodeemu.core.ports import Ports
+from nodeemu.core.sharing import once
 from nodeemu.core.streams import BLOCKS_TO_SKIP, Draws, Purpose
 
 
@@ -42,9 +44,11 @@ class Links(ABC):
         """Pass over the first rounds, quickly."""
 
     def _as_given(self, up: Array, first: int, place: slice | Array) -> Array:
-        """Apply the trace and the outages to some ports [round, port, trial], after so many rounds."""
+        """With the trace and the outages, for some ports [round, port, trial], after so many rounds."""
         if self._loss.trace is not None:
-            up &= self._loss.trace[first : first + len(up), place, None]
+            up = up & self._loss.trace[first : first + len(up), place, None]
+        if self._loss.outages:
+            up = up.copy()
         for node, start, until in self._loss.outages:
             ports = (self._plan.owner[place] == node) | (self._plan.peer[place] == node)
             up[max(start - 1 - first, 0) : max(until - first, 0), ports] = False
@@ -64,7 +68,8 @@ class _FixedLinks(Links):
         self._stream_of = stream_of.ravel()
         self._drop = self._loss.drop[first_port, None]
         self._draws = Draws(plan.seed, Purpose.DROPS, keys.tolist(), trials, 1) if self._random else None
-        self._was_up: Array | None = None  # with bursts: in the last round that was taken
+        self._was_up: Array | None = None  # in the last round that was taken
+        self._name = (plan.seed, trials, self._ends.tobytes(), self._drop.tobytes(), self._loss.burst)
         self._round = 0
         self._rounds = self._each_round()
         self.block = rounds_at_once(len(plan.owner) * len(trials), len(keys))
@@ -72,13 +77,17 @@ class _FixedLinks(Links):
     def take(self, rounds: int) -> Array:
         first = self._taken
         self._taken = min(first + rounds, self._plan.rounds)
-        if self._draws is None:
+        if self._draws is None or first == self._taken:
             up = np.ones((self._taken - first, len(self._stream_of), len(self._trials)), bool)
         else:
             chance = self._draws.take(self._taken - first)[:, 0]
-            links = chance >= self._drop if self._loss.burst is None else self._bursts(chance, self._loss.burst)
-            up = links.take(self._stream_of, axis=1)
+            up, self._was_up = once((self._name, first, self._taken), partial(self._decided, chance))
         return self._as_given(up, first, slice(None))
+
+    def _decided(self, chance: Array) -> tuple[Array, Array]:
+        """At the ports; and in the last round, at the links."""
+        links = chance >= self._drop if self._loss.burst is None else self._bursts(chance, self._loss.burst)
+        return links.take(self._stream_of, axis=1), links[-1]
 
     def skip(self, rounds: int) -> None:
         while self._round < rounds:
@@ -98,10 +107,11 @@ class _FixedLinks(Links):
         """The chain starts in its stationary state."""
         goes_down, stays_down = _chances_of_down(self._drop, burst)
         up = np.empty(chance.shape, bool)
+        was_up = self._was_up
         for t, row in enumerate(chance):
-            down = self._drop if self._was_up is None else np.where(self._was_up, goes_down, stays_down)
-            self._was_up = row >= down
-            up[t] = self._was_up
+            down = self._drop if was_up is None else np.where(was_up, goes_down, stays_down)
+            up[t] = row >= down
+            was_up = up[t]
         return up
 
 

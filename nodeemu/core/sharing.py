@@ -5,23 +5,14 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+SHARED: ContextVar[dict[Hashable, Any] | None] = ContextVar("shared", default=None)  # of the present block of rounds
 
 
-class Shared:
-    """What was worked out for one block of rounds. It is let go once a whole block has passed without a use for it."""
-
-    def __init__(self) -> None:
-        self._now: dict[Hashable, Any] = {}
-        self._before: dict[Hashable, Any] = {}
-
-    def once(self, key: Hashable, work: Callable[[], T]) -> T:
-        if key not in self._now:
-            self._now[key] = self._before[key] if key in self._before else work()
-        return self._now[key]
-
-    def next_block(self) -> None:
-        self._before = self._now
-        self._now = {}
-
-
-SHARED: ContextVar[Shared | None] = ContextVar("shared", default=None)
+def once(key: Hashable, work: Callable[[], T]) -> T:
+    """What `work` gives, or gave to another variant under the same key. Nobody may change it."""
+    done = SHARED.get()
+    if done is None:
+        return work()
+    if key not in done:
+        done[key] = work()
+    return done[key]

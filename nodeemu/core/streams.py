@@ -9,8 +9,8 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property, partial
-from itertools import chain, count, groupby, pairwise, repeat
-from typing import NamedTuple, TypeVar
+from itertools import chain, count, pairwise, repeat
+from typing import TypeVar
 
 import numpy as np
 from numpy.random import SFC64, Generator, SeedSequence
@@ -18,13 +18,14 @@ from numpy.random import SFC64, Generator, SeedSequence
 from nodeemu.core.arrays import Array, rounds_at_once
 from nodeemu.core.compiled_draws import normals, uniforms, ziggurat
 from nodeemu.core.loops import compiling
-from nodeemu.core.sharing import SHARED
+from nodeemu.core.sharing import once
 
 # Small blocks first, so that one trial does not pay for fifty. People ask for round numbers, which then waste nothing.
 _FIRST_EDGES = (0, 1, 4, 10, 20)
 BLOCK = 50
 BLOCKS_TO_SKIP = 16  # blocks of rounds that are drawn in one call when they are only passed over
 _FIRST_TAKES = (4, 16, 64)  # rounds; they grow, so that a stream that is seldom read stays small
+_SOONER = 4  # times, for a loop
 T = TypeVar("T")
 
 
@@ -62,22 +63,16 @@ def node_keys(nodes: Array) -> list[tuple[int, int]]:
     return [(node, 0) for node in nodes.tolist()]
 
 
-class _TrialBlock(NamedTuple):
-    first: int  # its first trial
-    size: int
-    skipped: int  # of its trials, those before the first that is asked for
-    start: int  # the places of the others among those that are asked for
-    stop: int
-
-
-def _blocks(trials: range) -> Iterator[_TrialBlock]:
-    """Those that hold some of these trials."""
-    for low, high in pairwise(chain(_FIRST_EDGES, count(BLOCK, BLOCK))):
-        if low >= trials.stop:
-            return
-        if high > trials.start:
-            first = max(low, trials.start)
-            yield _TrialBlock(low, high - low, first - low, first - trials.start, min(high, trials.stop) - trials.start)
+def _edges(trials: range) -> list[int]:
+    """The first trial of each block that holds some of these, and of the block after them."""
+    edges: list[int] = []
+    for edge in chain(_FIRST_EDGES, count(BLOCK, BLOCK)):
+        if edge <= trials.start:
+            edges.clear()
+        edges.append(edge)
+        if edge >= trials.stop:
+            break
+    return edges
 
 
 class Draws:
@@ -99,31 +94,27 @@ class Draws:
         self._name = (seed, purpose, channel, np.array(keys).tobytes(), trials, width)
         self._taken = 0
         self._keys = keys
-        self._blocks = list(_blocks(trials))
-        self._states: list[Array] | None = None  # for each size of block, if loops draw in place of the generators
-        self._shared = SHARED.get() if purpose in _READ_ONLY else None
+        self._edges = _edges(trials)
+        self._places = np.array(self._edges) - self._edges[0]  # of the edges, among the trials that are drawn for
+        self._wanted = slice(trials.start - self._edges[0], trials.stop - self._edges[0])  # among the same
+        self._states: Array | None = None  # [key, block, 4], if loops draw in place of the generators
+        self._read_only = purpose in _READ_ONLY
         if compiling():
             self._states = self._once("states", self._first_states)
 
     def _once(self, what: object, work: Callable[[], T]) -> T:
-        return work() if self._shared is None else self._shared.once((self._name, what), work)
+        return once((self._name, what), work) if self._read_only else work()
 
     @cached_property
     def _streams(self) -> list[list[Generator]]:
         """By block and key."""
         seed, purpose, channel, *_ = self._name
-        return [[generator(seed, purpose, channel, a, b, block.first) for a, b in self._keys] for block in self._blocks]
+        return [[generator(seed, purpose, channel, a, b, first) for a, b in self._keys] for first in self._edges[:-1]]
 
-    @cached_property
-    def _by_size(self) -> list[Array]:
-        """The blocks as the loops take them."""
-        return [np.array(list(alike))[:, 1:].copy() for _, alike in groupby(self._blocks, lambda block: block.size)]
-
-    def _first_states(self) -> list[Array]:
+    def _first_states(self) -> Array:
         words = [[one.bit_generator.state["state"]["state"] for one in streams] for streams in self._streams]
         del self._streams
-        states = np.array(words, np.uint64).reshape(len(words), -1, 4).swapaxes(0, 1)
-        return np.split(states, np.cumsum([len(blocks) for blocks in self._by_size[:-1]], dtype=int), axis=1)
+        return np.array(words, np.uint64).reshape(len(words), -1, 4).swapaxes(0, 1)
 
     def take(self, rounds: int) -> Array:
         """The next rounds, as [round, width, key, trial]."""
@@ -131,29 +122,32 @@ class Draws:
         if self._states is not None:
             out, self._states = self._once((self._taken, rounds), partial(self._in_a_loop, rounds, self._states))
             return out
-        out = np.empty((rounds, *self.shape))
-        for streams, (_, size, skipped, start, stop) in zip(self._streams, self._blocks, strict=True):
-            drawn = np.empty((len(streams), rounds, self.shape[0], size))
+        width, keys, _ = self.shape
+        out = np.empty((rounds, width, keys, self._places[-1]))
+        for streams, (start, stop) in zip(self._streams, pairwise(self._places), strict=True):
+            drawn = np.empty((keys, rounds, width, stop - start))
             for stream, rows in zip(streams, drawn, strict=True):
                 (stream.standard_normal if self._normal else stream.random)(out=rows)
-            out[..., start:stop] = drawn[..., skipped : skipped + stop - start].transpose(1, 2, 0, 3)
-        return out
+            out[..., start:stop] = drawn.transpose(1, 2, 0, 3)
+        return np.ascontiguousarray(out[..., self._wanted])
 
-    def _in_a_loop(self, rounds: int, before: list[Array]) -> tuple[Array, list[Array]]:
+    def _in_a_loop(self, rounds: int, before: Array) -> tuple[Array, Array]:
         """The numbers, and the states after them."""
-        width, keys, trials = self.shape
-        out = np.empty((rounds * width, keys, trials))
-        after = [states.copy() for states in before]
-        for states, blocks in zip(after, self._by_size, strict=True):
-            if self._normal:
-                normals(states, blocks, ziggurat(), out)
-            else:
-                uniforms(states, blocks, out)
-        return out.reshape(rounds, *self.shape), after
+        width, keys, _ = self.shape
+        out = np.empty((rounds * width, keys, self._places[-1]))
+        states = before.copy()
+        if self._normal:
+            normals(states, self._places, ziggurat(), out)
+        else:
+            uniforms(states, self._places, out)
+        return np.ascontiguousarray(out[..., self._wanted]).reshape(rounds, *self.shape), states
 
     def __iter__(self) -> Iterator[Array]:
         width, keys, trials = self.shape
-        most = rounds_at_once(width * keys * trials, keys)
+        if self._states is None:
+            most = rounds_at_once(width * keys * trials, keys)
+        else:  # a call of a loop costs little, so its numbers are drawn just before they are used
+            most = rounds_at_once(_SOONER * width * keys * trials)
         sizes = chain((size for size in _FIRST_TAKES if size < most), repeat(most))
         return chain.from_iterable(map(self.take, sizes))
 

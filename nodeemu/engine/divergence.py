@@ -17,9 +17,11 @@ import numpy as np
 from nodeemu.algorithms.nlms import quotient
 from nodeemu.core.arrays import Array, abs2, dot, norm2
 from nodeemu.core.plan import Plan
+from nodeemu.engine.metrics import EMSE, MSD, MSE
 
 GROWTH = "its estimate kept doubling, with no sign of levelling off"
 
+HUGE = 1e250  # a squared distance beyond which sums of squares overflow
 TURNED = 0.7  # the cosine of about 45 degrees
 # A swing in round s counts as s / t in round t. Exponential growth then adds up without bound, while ever rarer
 # outliers do not, however heavy their tails: those reach this sum with a chance below one in a million.
@@ -50,6 +52,7 @@ class Divergence:
         self._estimate = np.zeros((plan.length, *lanes), plan.dtype)
         self._distance = np.zeros(lanes)  # squared
         self._round = np.zeros(lanes)
+        self._calm_distance = np.zeros(lanes)  # squared; up to it, an estimate has not doubled again
         self._swings = np.zeros(lanes)
         self._wild_swings = np.zeros(lanes)
         self._far_off = np.zeros(lanes, bool)  # it has doubled with an error above CERTAIN
@@ -61,27 +64,26 @@ class Divergence:
         self._restarts.setdefault(round_, []).append(node)
 
     def judge(
-        self, first: int, readings: tuple[Array, Array] | None, rows: Array, peaks: Array, w: Array
+        self, first: int, readings: tuple[Array, Array] | None, rows: Array, w: Array
     ) -> tuple[Array | None, Array | None]:
-        """From the metrics [round, metric, node, trial], their peaks, and the estimates before and after those rounds.
+        """From the metrics [round, metric, node, trial], and the estimates before and after those rounds.
 
         `readings` are u and d, if u w predicts d.
 
-        Returns where the estimate has diverged, or None, and, if it doubled or a round was wild, the *push*: how far it
-        then moved along the node's own regressor. That is largest at a node whose own steps cause the growth.
+        Returns where the estimate has diverged, or None if all is calm and no distance is HUGE. If it doubled or a
+        round was wild, it also returns the *push*: how far it then moved along the node's own regressor. That is
+        largest at a node whose own steps cause the growth.
         """
-        msd, emse, mse = rows[:, 0], rows[:, 1], rows[:, 2]
-        peak_msd, _, peak_mse = peaks
+        msd, emse, mse = rows[:, MSD], rows[:, EMSE], rows[:, MSE]
         if readings is None:
             self._wild_is_wrong = False
             self._wild_noise = True  # a first distance may be tiny, so being far from it proves nothing by itself
             emse = mse = msd
-            peak_mse = peak_msd
         power = self._first_of(msd) if readings is None else self._power(readings[1])
         eventful = {round_ - first - 1 for round_ in self._quarter_ends if 0 < round_ - first <= len(rows)}
-        if not (peak_msd <= 4 * self._distance).all():
+        if not (np.maximum.reduce(msd) <= self._calm_distance).all():
             eventful.update(np.flatnonzero((msd > 4 * self._distance).any(axis=(1, 2))).tolist())
-        if not eventful and not self._restarts and (peak_mse <= WILD * power).all():
+        elif not eventful and not self._restarts and (np.maximum.reduce(mse) <= WILD * power).all():
             return None, None
         diverged = np.zeros(msd.shape, bool)
         excess = np.minimum(emse, mse) / power  # an outlier in d raises only the MSE, and a wrong truth only the EMSE
@@ -98,6 +100,7 @@ class Divergence:
                 self._sizes[self._quarter_ends.index(round_)] = np.sqrt(norm2(w[t + 1]))
             if round_ == self._plan.rounds:
                 diverged[t] |= self._still_growing(excess[t], predicts=readings is not None)
+        self._calm_distance = np.minimum(4 * self._distance, HUGE / 2)
         if self._plan.measured is not None:  # the others may be meant to misbehave
             diverged &= self._plan.measured[:, None]
         if readings is None or readings[0].ndim != w.ndim or not suspect.any():

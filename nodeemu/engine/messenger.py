@@ -15,8 +15,8 @@ from nodeemu.core.ports import Ports
 from nodeemu.core.turns import LinkRestart
 from nodeemu.engine.channel import Channel
 from nodeemu.engine.counter import MessageCounter
+from nodeemu.engine.curves import RecordedCurves
 from nodeemu.engine.medium import DelayLine, Heard, Silence
-from nodeemu.engine.meter import RecordedCurves
 
 _BOOL = np.dtype(bool)
 

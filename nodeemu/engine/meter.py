@@ -1,117 +1,33 @@
-"""The measuring stage: the errors and scores of the nodes held here, and the curves that their algorithm records."""
+"""The measuring stage: the series of the nodes held here, and the sums that a summary needs."""
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from nodeemu.core.arrays import Array, abs2, are_rows, by_lane
-from nodeemu.core.errors import Failure, MisuseError
-from nodeemu.core.loops import arithmetic, compiling, loop
+from nodeemu.core.arrays import Array, are_rows
+from nodeemu.core.errors import Failure
 from nodeemu.core.plan import Plan, tail_start
 from nodeemu.core.problem import Problem
 from nodeemu.core.reports import BASIC_SERIES, METRICS, RECORDED
-from nodeemu.core.turns import Attendance
-from nodeemu.engine.divergence import GROWTH, Divergence
+from nodeemu.engine.block import Block
+from nodeemu.engine.divergence import GROWTH, HUGE, Divergence
+from nodeemu.engine.metrics import EMSE, MSD, metrics_of
 from nodeemu.engine.scores import Scorer, of_readings
 from nodeemu.problems import make_problem
-from nodeemu.sources.base import Readings
 
-MOST_CURVES = 16  # with the scores
 UNPREDICTED = "unpredicted"  # a series that is reported if u w cannot be compared with d, because of their shapes
-_CURVE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")  # so that it is a name in MATLAB and a column in any table
-_TAKEN_NAMES = re.compile(rf"(?i)(theory_)?({'|'.join(METRICS)})(_db)?|estimates|history|name|variant|round")
-_HUGE = 1e250  # a squared deviation beyond which sums of squares overflow
 _NO_TRUTH = np.full((1, 1, 1, 1), np.nan)
-_MSD, _EMSE, _MSE = range(len(METRICS))
 
 
-@dataclass(frozen=True)
-class Block:
-    """Some rounds as they were run."""
-
-    first: int  # how many rounds came before them
-    data: Readings
-    w: Array  # [round + 1, M, node, trial]: the estimates before the first round, and after each
-    unusual: dict[int, Array]  # by its place here, the attendance [node] of each round that has one
-    unchecked: list[tuple[int, Array]]  # see Messenger.take_unchecked
-
-    @property
-    def rounds(self) -> int:
-        return len(self.w) - 1
-
-    def present(self) -> Array | None:
-        """[round, node, trial]: who had a reading; None if all did."""
-        given = None if self.data.present is None else self.data.present[: self.rounds]
-        late = self._where(lambda attendance: attendance != Attendance.PRESENT)
-        if late is None:
-            return given
-        return ~late[..., None] & (np.ones(self.w.shape[2:], bool) if given is None else given)
-
-    def absent(self) -> Array | None:
-        """[round, node]; None if nobody was."""
-        return self._where(lambda attendance: attendance == Attendance.ABSENT)
-
-    def _where(self, holds: Callable[[Array], Array]) -> Array | None:
-        places = [place for place in self.unusual if place < self.rounds]
-        if not places:
-            return None
-        mask = np.zeros((self.rounds, self.w.shape[2]), bool)
-        mask[places] = holds(np.array([self.unusual[place] for place in places]))
-        return mask if mask.any() else None
-
-
-@dataclass(frozen=True)
-class Measurement:
+class Measurement(NamedTuple):
     """Of a block's rounds, up to the first that diverged."""
 
     rounds: int
-    series: dict[str, Array]  # [round, node], summed over trials
+    series: dict[str, Array]  # summed over trials; each broadcasts against [round, node]
     history: Array | None
     samples: Array | None  # see Report
     failure: Failure | None
-
-
-def require_curve_name(name: object) -> None:
-    if not isinstance(name, str) or not _CURVE_NAME.fullmatch(name):
-        raise MisuseError(f"a curve's name is a letter and up to 39 more letters, digits or _, not {name!r}")
-    if _TAKEN_NAMES.fullmatch(name):
-        raise MisuseError(f"the results already use the name {name!r}; give your curve another")
-
-
-class RecordedCurves:
-    """What an algorithm keeps with `net.record`."""
-
-    def __init__(self, scores: list[str]) -> None:
-        self._scores = scores
-        self._points: dict[str, dict[int, Array]] = {}  # by name and round: [node, trial]
-
-    def add(self, round_: int, name: str, value: Array) -> None:
-        if name not in self._points:
-            require_curve_name(name)
-            if name in self._scores:
-                raise MisuseError(f"{name!r} is a score of the problem; give your curve another name")
-            if len(self._points) + len(self._scores) == MOST_CURVES:
-                raise MisuseError(f"an algorithm keeps at most {len(self._points)} curves")
-        points = self._points.setdefault(name, {})
-        if round_ in points:
-            raise MisuseError(f"curve {name!r} was recorded twice in one round; give each value its own name")
-        points[round_] = value
-
-    def close(self, block: Block) -> dict[str, Array]:
-        """Each as [round, node, trial], with NaN where nothing was recorded."""
-        series = {}
-        for name, points in self._points.items():
-            values = np.full((block.rounds, *block.w.shape[2:]), np.nan)
-            for round_, point in points.items():
-                if round_ - block.first <= block.rounds:
-                    values[round_ - block.first - 1] = point
-            series[name] = values
-            points.clear()
-        return series
 
 
 class _Offset:
@@ -128,9 +44,9 @@ class _Offset:
 
     def add(self, first: int, w: Array, truth: Array, known: Array | None) -> None:
         for stretch, start in enumerate(self._starts):
-            rounds = slice(max(start - first, 0), max(start + self._length - first, 0))
-            if not len(w[rounds]):
+            if not first - self._length < start < first + len(w):
                 continue
+            rounds = slice(max(start - first, 0), start + self._length - first)
             part = w[rounds] - (truth if len(truth) == 1 else truth[rounds])
             if known is None:
                 self._sums[stretch] += part.sum(axis=0)
@@ -159,6 +75,8 @@ class Meter:
         self.offset = _Offset(plan, lanes)
         self.divergence = Divergence(plan, lanes)
         self.knows_truth = False
+        self._tail_start = tail_start(plan.rounds)
+        self._all_read = np.array(len(trials))
 
     @cached_property
     def _problem(self) -> Problem:
@@ -175,18 +93,15 @@ class Meter:
 
     def measure(self, block: Block, recorded: dict[str, Array]) -> Measurement:
         """`recorded` are the algorithm's own curves."""
-        absent = block.absent()
+        absent = block.absent
         truth, known = self._truth(block, absent)
         u = block.data.u[: block.rounds]
         d = block.data.d[: block.rounds]
         predicts = self._plan.problem.is_least_squares and are_rows(u.shape[1:-2], d.shape[1:-2], self._plan.length)
-        present = block.present()
-        rows = self._metrics(block, truth, present, predicts)
-        peaks = rows.max(axis=0)  # they show in one pass that most blocks hold nothing to look into
-        diverged, push = self.divergence.judge(block.first, (u, d) if predicts else None, rows, peaks, block.w)
-        failure = None
-        if diverged is not None or not peaks[_MSD].max() < _HUGE:
-            failure = self._failure(block, ~(rows[:, _MSD] < _HUGE), diverged)
+        present = block.present
+        rows = metrics_of(self._plan, block, truth, predicts=predicts)
+        diverged, push = self.divergence.judge(block.first, (u, d) if predicts else None, rows, block.w)
+        failure = None if diverged is None else self._failure(block, ~(rows[:, MSD] < HUGE), diverged)
 
         count = block.rounds if failure is None or failure.round is None else failure.round - block.first - 1
         rows = rows[:count]
@@ -194,13 +109,13 @@ class Meter:
             present = present[:count]
         if known is not None:
             known = known[:count]
-            rows[:, _MSD] *= known
-            rows[:, _EMSE] *= known
-        self._add_to_tail(rows, present, max(tail_start(self._plan.rounds) - block.first, 0))
+            rows[:, MSD] *= known
+            rows[:, EMSE] *= known
+        self._add_to_tail(rows, present, max(self._tail_start - block.first, 0))
         self.offset.add(block.first, block.w[1 : count + 1], truth[:count], known)
 
-        series = dict(zip(METRICS, rows.sum(axis=3).swapaxes(0, 1), strict=True))
-        series["readings"] = np.full(rows.shape[:3:2], rows.shape[3]) if present is None else present.sum(axis=2)
+        series = dict(zip(METRICS, np.einsum("rsnt->srn", rows), strict=True))
+        series["readings"] = self._all_read if present is None else present.sum(axis=2)
         if known is not None:
             for name in ("msd", "emse"):
                 series[name][~known.all(axis=2)] = np.nan
@@ -221,38 +136,6 @@ class Meter:
                 history.swapaxes(1, 2)[absent[:count]] = np.nan
         return Measurement(count, series, history, samples, failure)
 
-    def _metrics(self, block: Block, truth: Array, present: Array | None, predicts: bool) -> Array:
-        """[round, metric, node, trial]. Errors that have no meaning are 0, since NaN says that a node was away."""
-        rows = np.empty((block.rounds, len(METRICS), *block.w.shape[2:]))
-        _fill_in_msd(block.w[1:], truth, rows)
-        if predicts:
-            self._fill_in_errors(block, truth, rows)
-        else:
-            rows[:, _EMSE:] = 0
-        if present is not None:  # of these, only the MSD has a value without a reading
-            rows[:, _EMSE:] = np.where(present[:, None], rows[:, _EMSE:], 0)
-        return rows
-
-    def _fill_in_errors(self, block: Block, truth: Array, rows: Array) -> None:
-        """The EMSE and the MSE."""
-        data = block.data
-        u = data.u[: block.rounds]
-        d = data.d[: block.rounds]
-        before = block.w[:-1]
-        if compiling() and data.clean is not None:
-            _errors_loop(by_lane(before), by_lane(u), by_lane(data.clean), by_lane(d), by_lane(rows))
-        elif u.ndim == before.ndim:
-            output = np.einsum("rm...,rm...->r...", u, before)
-            clean = np.add.reduce(u * truth, axis=1) if data.clean is None else data.clean[: block.rounds]
-            rows[:, _EMSE] = abs2(clean - output)
-            rows[:, _MSE] = abs2(d - output)
-        else:
-            excess = np.einsum("rbm...,rm...->rb...", u, truth - before)
-            error = d - np.einsum("rbm...,rm...->rb...", u, before)
-            in_a_batch = self._plan.data.rows_in(d.shape[1])
-            rows[:, _EMSE] = abs2(excess).sum(axis=1) / in_a_batch
-            rows[:, _MSE] = abs2(error).sum(axis=1) / in_a_batch
-
     def _scores(self, block: Block, rounds: int) -> tuple[dict[str, Array], Array | None]:
         """Of the block's first rounds: each score as [round, node, trial], or else the estimates to take them from."""
         scored_on = self._plan.problem.scored_on
@@ -260,7 +143,7 @@ class Meter:
             return {}, None
         if scored_on == "readings":
             scored = np.arange(rounds)
-            present = block.present()
+            present = block.present
             data = block.data
             found = of_readings(
                 data.u[scored], data.d[scored], block.w[scored], True if present is None else present[scored]
@@ -283,7 +166,7 @@ class Meter:
         if absent is not None:
             known &= ~absent[: len(values), :, None]
         values = np.where(known, values, np.nan)
-        tail = values[max(tail_start(self._plan.rounds) - first, 0) :]
+        tail = values[max(self._tail_start - first, 0) :]
         if len(tail):
             self.curve_tails[name] = self.curve_tails.get(name, 0) + sum_and_count(tail)
         return values.sum(axis=2)
@@ -314,8 +197,8 @@ class Meter:
             readings += len(rows) if present is None else present[start:].sum(axis=0)
             self.squares += np.einsum("rsnt,rsnt->sn", rows, rows)
 
-    def _failure(self, block: Block, not_finite: Array, diverged: Array | None) -> Failure | None:
-        unsound = not_finite if diverged is None else not_finite | diverged
+    def _failure(self, block: Block, not_finite: Array, diverged: Array) -> Failure | None:
+        unsound = not_finite | diverged
         if not unsound.any():
             return None
         t, node, trial = np.argwhere(unsound)[0].tolist()
@@ -334,54 +217,6 @@ class Meter:
 def sum_and_count(values: Array) -> Array:
     """Of what is not NaN along the first axis."""
     return np.stack([np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)])
-
-
-@arithmetic
-def _square(x: Any) -> Any:
-    return x.real * x.real + x.imag * x.imag
-
-
-def _fill_in_msd(w: Array, truth: Array, rows: Array) -> None:
-    if not compiling():
-        deviation = w - truth
-        rows[:, _MSD] = np.einsum("rm...,rm...->r...", deviation, deviation.conj()).real
-        return
-    if truth.shape[1:3] != (w.shape[1], 1):
-        truth = truth + np.zeros(w.shape[1:], w.dtype)
-    _msd_loop(by_lane(w), by_lane(truth), by_lane(rows))
-
-
-@loop
-def _msd_loop(w: Array, truth: Array, rows: Array) -> None:
-    """`truth` has one round or all. Its lanes are one, a node's, or all."""
-    rounds, length, lanes = w.shape
-    for r in range(rounds):
-        rows[r, _MSD] = 0
-        for m in range(length):
-            aim = truth[r % len(truth), m]
-            if len(aim) == 1:
-                same = aim[0]
-                for lane in range(lanes):
-                    rows[r, _MSD, lane] += _square(w[r, m, lane] - same)
-            else:
-                for first in range(0, lanes, len(aim)):
-                    sums, entries = rows[r, _MSD, first:], w[r, m, first:]
-                    for lane in range(len(aim)):
-                        sums[lane] += _square(entries[lane] - aim[lane])
-
-
-@loop
-def _errors_loop(before: Array, u: Array, clean: Array, d: Array, rows: Array) -> None:
-    rounds, length, lanes = before.shape
-    output = np.empty(lanes, u.dtype)
-    for r in range(rounds):
-        output[:] = 0
-        for m in range(length):
-            for lane in range(lanes):
-                output[lane] += u[r, m, lane] * before[r, m, lane]
-        for lane in range(lanes):
-            rows[r, _EMSE, lane] = _square(clean[r, lane] - output[lane])
-            rows[r, _MSE, lane] = _square(d[r, lane] - output[lane])
 
 
 def _first_to_send_nan(block: Block, round_: int, not_finite: Array) -> list[int] | None:

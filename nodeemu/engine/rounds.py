@@ -25,8 +25,9 @@ from nodeemu.core.reports import RECORDED, Report, Sensed
 from nodeemu.core.turns import Attendance, Turn
 from nodeemu.core.unpacked import UNPACKED
 from nodeemu.core.witness import Lanes
+from nodeemu.engine.block import Block
 from nodeemu.engine.messenger import Messenger
-from nodeemu.engine.meter import Block, Meter
+from nodeemu.engine.meter import Meter
 from nodeemu.engine.skipping import Skipper
 from nodeemu.engine.stepping import started
 from nodeemu.sources import open_source
@@ -51,11 +52,12 @@ class _Unreported:
         joined: dict[str, Array] = {}
         start = 0
         for block in self.series:
+            stop = start + len(block["msd"])
             for name, values in block.items():
                 if name not in joined:
                     joined[name] = np.full(shape, np.nan if name.startswith(RECORDED) else 0.0)
-                joined[name][start : start + len(values)] = values
-            start += len(block["msd"])
+                joined[name][start:stop] = values
+            start = stop
         if "readings" in joined and (joined["readings"] == trials).all():
             del joined["readings"]
         return {name: values for name, values in (joined | counts).items() if not np.isnan(values).all()}
@@ -240,7 +242,7 @@ class Engine:
 
     def _keep_readings(self, block: Block, rounds: int) -> None:
         data = block.data
-        present = block.present()
+        present = block.present
         assert present is not None and data.truth is not None, "a user's source gives both"
         kept = (slice(rounds), ..., slice(self._kept_trials))
         d = only_where(present[kept], data.d[kept], np.nan)

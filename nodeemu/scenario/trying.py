@@ -13,7 +13,7 @@ from nodeemu.core.net import Node
 from nodeemu.core.plan import Plan
 from nodeemu.core.plugins import own_traceback
 from nodeemu.core.witness import AXES, Agreement, Lanes
-from nodeemu.engine.meter import MOST_CURVES, require_curve_name
+from nodeemu.engine.curves import MOST_CURVES, require_curve_name
 from nodeemu.problems.own import OwnProblem
 from nodeemu.problems.scores import row_scores
 

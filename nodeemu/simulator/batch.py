@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextvars import copy_context
 from dataclasses import dataclass
 from importlib import import_module
@@ -11,7 +11,7 @@ from itertools import groupby
 from nodeemu.core.loops import COMPILER
 from nodeemu.core.plan import Plan
 from nodeemu.core.reports import Report
-from nodeemu.core.sharing import SHARED, Shared
+from nodeemu.core.sharing import SHARED
 from nodeemu.core.streams import BLOCK
 from nodeemu.engine.rounds import Engine
 from nodeemu.simulator.footprint import state_bytes
@@ -48,7 +48,7 @@ class Batch:
             yield report
 
     def _run(self) -> Iterator[tuple[int, Report]]:
-        shared = Shared()
+        shared: dict[Hashable, object] = {}
         if self.compiled:
             COMPILER.set(import_module("nodeemu.simulator.compiler").compiled)
         if len(self.plans) > 1:
@@ -71,7 +71,7 @@ class Batch:
             rounds = min(stride, *(engine.block for engine in running.values()))
             for position, engine in running.items():
                 engine.advance(rounds, transports[position].turn)
-            shared.next_block()
+            shared.clear()
             if time.monotonic() - began < REPORT_EVERY:
                 stride = min(2 * stride, _LONGEST_STRIDE)
 
