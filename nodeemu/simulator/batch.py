@@ -66,7 +66,7 @@ class Batch:
             if time.monotonic() >= due:
                 mapped.release()  # a long replay reads its readings and arrivals from files
                 yield from ((position, engine.report(last=False)) for position, engine in running.items())
-                due = time.monotonic() + REPORT_EVERY
+                due = time.monotonic() + REPORT_EVERY * math.sqrt(len(running))  # each plan's report takes a while
             began = time.monotonic()
             rounds = min(stride, *(engine.block for engine in running.values()))
             for position, engine in running.items():

@@ -79,11 +79,14 @@ class Workers:
         heard: queue.Queue[tuple[_Worker, bytes | None]] = queue.Queue()
         try:
             while True:
+                given = []
                 for batch in islice(batches, jobs - len(busy)):
                     worker = self._free_worker(heard)
                     busy[worker] = batch
                     unfinished[worker] = len(batch.plans)
-                    worker.give(batch)
+                    given.append(worker)
+                for worker in given:  # only now, since a large batch waits until its worker has started
+                    worker.give(busy[worker])
                 if not busy:
                     return
                 try:

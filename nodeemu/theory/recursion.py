@@ -98,7 +98,13 @@ class Recursion:
         return K.reshape(self.nodes, self.length, self.nodes, self.length).swapaxes(1, 2)
 
     def diagonal(self, K: Array) -> Array:
-        return self.blocks(K)[self._all, self._all]
+        """A view [k, i, j], which can be written to."""
+        return np.einsum("kikj->kij", K.reshape(self.nodes, self.length, self.nodes, self.length))
+
+    @cached_property
+    def _at_ports(self) -> Array:
+        """[port, i, j]: the places in K of the blocks of linked nodes."""
+        return self.blocks(np.arange(self.size**2))[self._plan.owner, self._plan.peer]
 
     def across(self, matrix: Array, K: Array) -> Array:
         """(matrix x I) K (matrix x I)^T, for a symmetric K."""
@@ -113,20 +119,18 @@ class Recursion:
     def _with_failures(self, mixed: Array, K: Array) -> Array:
         """Add what the links' randomness makes of the gaps in K."""
         if self._random:
-            owner = self._plan.owner
-            peer = self._plan.peer
             own = self.diagonal(K)
-            cross = self.blocks(K)[owner, peer]
-            gap = own[owner] + own[peer] - cross - cross.swapaxes(1, 2)
-            self.blocks(mixed)[self._linked, self._linked] += np.add.reduceat(self._variance * gap, self._first_port)
-            self.blocks(mixed)[owner, peer] -= self._covariance * gap
+            cross = K.take(self._at_ports)
+            gap = own.take(self._plan.owner, 0) + own.take(self._plan.peer, 0) - cross - cross.swapaxes(1, 2)
+            self.diagonal(mixed)[self._linked] += np.add.reduceat(self._variance * gap, self._first_port)
+            mixed.put(self._at_ports, mixed.take(self._at_ports) - self._covariance * gap)
         return mixed
 
     def _with_regressors(self, adapted: Array, K: Array) -> Array:
         """Add what the regressors' randomness makes of the errors in K."""
         weighted = self.R @ self.diagonal(K)
         fourth = self.R * np.einsum("kii->k", weighted)[:, None, None] + self.statistics.beta * weighted @ self.R
-        self.blocks(adapted)[self._all, self._all] += self._mu**2 * fourth
+        self.diagonal(adapted)[:] += self._mu**2 * fourth
         return adapted
 
     def _mix(self, K: Array) -> Array:
@@ -202,7 +206,7 @@ class Recursion:
     def from_noise(self, variances: Array) -> tuple[Array, Array]:
         """The part of C that the noise of measurements and links makes, in a round with no exchange and with one."""
         C = np.zeros((self.size, self.size))
-        self.blocks(C)[self._all, self._all] = self._mu**2 * variances[:, None, None] * self.R
+        self.diagonal(C)[:] = self._mu**2 * variances[:, None, None] * self.R
         mixed = self._mix(C) if self.order == "adapt-first" else C
         on_links = self._from_messages(Noise(self._plan.medium.noise_variance))
         if on_links is not None:
