@@ -229,6 +229,12 @@ def norm2(x: Array) -> Array:
     return total(abs2(x))
 
 
+def count_true(mask: Array) -> Array:
+    """Along the last axis. NumPy adds bytes ten times as fast if it need not widen them first."""
+    narrowest = np.min_scalar_type(mask.shape[-1])
+    return mask.view(np.uint8).sum(axis=-1, dtype=narrowest).astype(np.int64)
+
+
 def are_rows(u_shape: tuple[int, ...], d_shape: tuple[int, ...], length: int) -> bool:
     """Whether a reading with these shapes is one row of a linear model, or several, so that u w is shaped like d."""
     return len(d_shape) <= 1 and u_shape == (*d_shape, length)

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from nodeemu.core.arrays import Array
+from nodeemu.core.arrays import Array, count_true
 from nodeemu.core.codec import Codec
 from nodeemu.core.datagrams import MOST_PAYLOAD, ip_bytes, pieces_of
 from nodeemu.core.links import Links
@@ -88,12 +88,6 @@ class Transport(Protocol):
         """
 
 
-def _count(mask: Array) -> Array:
-    """Over the trials. NumPy adds bytes ten times as fast if it need not widen them first."""
-    narrowest = np.min_scalar_type(mask.shape[2])
-    return mask.view(np.uint8).sum(axis=2, dtype=narrowest).astype(np.int64)
-
-
 def count_fates(fates: Array, values: Array | int, sizes: Array) -> dict[str, Array]:
     """Each count as [exchange, port], summed over the trials.
 
@@ -102,10 +96,10 @@ def count_fates(fates: Array, values: Array | int, sizes: Array) -> dict[str, Ar
     """
     # The usual case needs one pass where the other needs many.
     if fates.dtype == bool or fates.max(initial=0) <= Fate.DELIVERED:
-        counts = {"delivered": _count(fates), "sent": np.full(fates.shape[:2], fates.shape[2])}
+        counts = {"delivered": count_true(fates), "sent": np.full(fates.shape[:2], fates.shape[2])}
     else:
-        counts = {fate.name.lower(): _count(fates == fate) for fate in _COUNTED}
-        counts["sent"] = _count(was_sent(fates))
+        counts = {fate.name.lower(): count_true(fates == fate) for fate in _COUNTED}
+        counts["sent"] = count_true(was_sent(fates))
     counts["values"] = counts["sent"] * values
     if sizes.shape[2] == 1:
         counts["payload"] = counts["sent"] * sizes[..., 0]

@@ -13,18 +13,35 @@ def _updated(before: Array, values: Array, arrived: Array, share: float | None) 
     return np.where(arrived, values if share is None else before + share * values, before)
 
 
+def _heard_by_all(own: Heard | None, heard: Heard) -> bool:
+    """Whether every port of the plan got just what its peer made of its own message."""
+    if own is None or heard.ports.changing:
+        return False
+    peers = heard.ports.peer
+    return np.array_equal(heard.arrived, own.arrived[peers]) and np.array_equal(heard.values, own.values[:, peers])
+
+
 class PublicCopies:
     def __init__(self, plan: Plan, trials: int, codec: Codec) -> None:
         self._plan = plan
         self._codec = codec
         self.own = np.zeros((codec.ends.values, len(plan.nodes), trials))
-        self._held = np.zeros((codec.ends.values, len(plan.owner), trials))
+        # [value, port, trial]. None stands for the peers' own, if those are here, until a message goes wrong.
+        self._held: Array | None = None
+        if len(plan.nodes) < plan.count:
+            self._held = np.zeros((codec.ends.values, len(plan.owner), trials))
 
     def update(self, own: Heard | None, heard: Heard, share: float | None) -> None:
         """Add this share of the messages that came; or with None, take their values."""
+        if self._held is not None or not _heard_by_all(own, heard):
+            self._apply(self._at_ports(), heard, share)
         if own is not None:
             self._apply(self.own, own, share)
-        self._apply(self._held, heard, share)
+
+    def _at_ports(self) -> Array:
+        if self._held is None:
+            self._held = self.own.take(self._plan.peer, 1)
+        return self._held
 
     def _apply(self, copies: Array, message: Heard, share: float | None) -> None:
         ports, decoded, arrived = message
@@ -38,8 +55,8 @@ class PublicCopies:
 
     def gap(self, ports: Ports) -> Array:
         """For each node, the sum of weight * (its copy of a neighbour's - its own)."""
-        return ports.pull(self.own, self._held[:, ports.place], ports.linked)
+        return ports.pull(self.own, None if self._held is None else self._held[:, ports.place], ports.linked)
 
     def restart(self, node: int) -> None:
+        self._at_ports()[:, self._plan.ports_of(node)] = 0
         self.own[:, node] = 0
-        self._held[:, self._plan.ports_of(node)] = 0

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from nodeemu.core.arrays import IN_CACHE, Array, abs2
+from nodeemu.core.arrays import IN_CACHE, Array, abs2, count_true
 from nodeemu.core.parts import Rows
 from nodeemu.core.plan import Plan
 from nodeemu.problems.linear import LINEAR
@@ -68,7 +68,7 @@ class LinearScorer(RowScorer):
             for few in _slices(len(w), _IN_A_PASS // len(d)):
                 loss[few] += np.einsum("er,r->e", self._loss(d, outputs[few]), shares[some])
                 if "accuracy" in self._plan.problem.scores:
-                    right[few] += (d * outputs[few] > least_margin[few]).sum(axis=1)
+                    right[few] += count_true(d * outputs[few] > least_margin[few])
         shape = samples[:, 0].shape
         return loss.reshape(shape), right.reshape(shape) / len(rows.d)
 

@@ -1,5 +1,6 @@
 """The estimate at which a linear problem's loss over the network's rows is least. The MSD is the distance to it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -10,8 +11,9 @@ from nodeemu.problems.linear import Logistic
 
 _DEPENDENT = 1e-13  # a direction with this share of the largest energy, once columns have one scale, is rounding
 _FLAT = 1e-13  # the same for the loss's curvature: the minimum, if there is one, cannot be located
-_MOST_STEPS = 500  # of the search
-_NEWTON_STEPS = 40  # that follow it; near a minimiser, each doubles the correct digits
+_COSTLY_STEP = 5e8  # products in a Newton step. With fewer, all steps take less time than loading SciPy for a search
+_MOST_STEPS = 500  # of that search
+_NEWTON_STEPS = 40  # near a minimiser, each doubles the correct digits
 _ROUNDING = 1e-12  # a share of the loss by which a step may seem to raise it
 _SETTLED = 1e-7  # a Newton step that changes no output by more than this leaves an error of its square
 
@@ -28,9 +30,6 @@ def least_squares(rows: Rows, shares: Array, ridge: float) -> tuple[Array, bool]
 
 def logistic(rows: Rows, shares: Array, ridge: float) -> tuple[Array | None, bool]:
     """The same; or None, if the loss falls for ever in some direction, as it does when classes can be separated."""
-    from scipy.linalg import LinAlgError, cho_factor, cho_solve
-    from scipy.optimize import minimize
-
     basis, unseen = _whitening(rows.u, shares, ridge)
     if not basis.size:  # all regressors are zero
         return np.zeros(len(basis)), False
@@ -45,24 +44,21 @@ def logistic(rows: Rows, shares: Array, ridge: float) -> tuple[Array | None, boo
     def is_separated(x: Array) -> bool:
         return not ridge and bool((rows.d * (u @ x) > 0).all())
 
-    def end_if_separated(x: Array) -> None:
-        if is_separated(x):
-            raise StopIteration
-
-    with np.errstate(over="ignore"), suppress(LinAlgError):
-        limits = {"maxiter": _MOST_STEPS, "ftol": 0, "gtol": 1e-9}
-        start = np.zeros(u.shape[1])
-        x = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=limits, callback=end_if_separated).x
+    with np.errstate(over="ignore"), suppress(np.linalg.LinAlgError):
+        x = np.zeros(u.shape[1])
+        if u.size * u.shape[1] > _COSTLY_STEP:
+            x = _searched(loss_and_gradient, x, is_separated)
         # Near a minimiser, Newton's steps shrink at once. Without one, each goes on raising some margin by about 1.
-        for _ in range(0 if is_separated(x) else _NEWTON_STEPS):
+        for _ in range(_NEWTON_STEPS):
+            if is_separated(x):
+                break
             doubt = np.abs(Logistic.residual(rows.d, u @ x))
             curvature = (u.T * (shares * doubt * (1 - doubt))) @ u + penalty
-            factor = cho_factor(curvature)
-            pivots = np.diag(factor[0]) ** 2
+            pivots = np.diag(np.linalg.cholesky(curvature)) ** 2
             if pivots.min() < _FLAT * pivots.max():
                 break
             loss, gradient = loss_and_gradient(x)
-            step = cho_solve(factor, gradient)
+            step = np.linalg.solve(curvature, gradient)
             is_settled = np.abs(u @ step).max() < _SETTLED
             while loss_and_gradient(x - step)[0] > loss * (1 + _ROUNDING):  # far from it, a step may be too long
                 step /= 2
@@ -71,6 +67,18 @@ def logistic(rows: Rows, shares: Array, ridge: float) -> tuple[Array | None, boo
                 w = basis @ x
                 return w - unseen @ (unseen.T @ w), not unseen.size
     return None, False
+
+
+def _searched(objective: Callable[[Array], tuple[float, Array]], start: Array, ends: Callable[[Array], bool]) -> Array:
+    """A point near the minimiser, from gradients alone; or the first point that `ends` the search."""
+    from scipy.optimize import minimize
+
+    def look_at(x: Array) -> None:
+        if ends(x):
+            raise StopIteration
+
+    limits = {"maxiter": _MOST_STEPS, "ftol": 0, "gtol": 1e-9}
+    return minimize(objective, start, jac=True, method="L-BFGS-B", options=limits, callback=look_at).x
 
 
 def _whitening(u: Array, shares: Array, ridge: float) -> tuple[Array, Array]:

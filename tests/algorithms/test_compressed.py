@@ -24,6 +24,7 @@ def adjacency(links, directed=False):
 def on_a_trace(algorithm, codec=None, is_complex=False, **network):
     u, d = loops.readings(ROUNDS, 5, 6, is_complex)
     up = np.random.default_rng(2).random((ROUNDS, 5, 5)) > 0.2
+    up[:4] = True  # so that all copies are still right when the first message is lost
     network = {"links": LINKS, "trace": up, **network}
     scenario = {"history": True, "network": network, "data": {"u": u, "d": d}, "algorithm": algorithm}
     return scenario | {"codec": codec or {"kind": "none"}}, u, d, up

@@ -152,7 +152,9 @@ def test_rows_of_wildly_different_sizes_are_no_divergence():
     assert simulate(scenario, trials=1000).summary["status"] == "ok"
 
 
-def test_a_rare_column_that_only_one_class_has_leaves_no_minimiser_either():
+@pytest.mark.parametrize("costly", [0, np.inf], ids=["after a search", "by Newton's steps alone"])
+def test_a_rare_column_that_only_one_class_has_leaves_no_minimiser_either(monkeypatch, costly):
+    monkeypatch.setattr("nodeemu.scenario.minimiser._COSTLY_STEP", costly)
     stream = np.random.default_rng(1)
     u = stream.standard_normal((500, 3))
     d = np.where(u[:, 0] + stream.logistic(size=500) > 0, 1, -1)
@@ -163,7 +165,7 @@ def test_a_rare_column_that_only_one_class_has_leaves_no_minimiser_either():
 
     best = LogisticRegression(C=1e20, fit_intercept=False, solver="newton-cholesky", tol=1e-12).fit(u, d).coef_[0]
     np.testing.assert_allclose(truth(), best, atol=1e-8)
-    assert truth((np.arange(500) < 9) & (d > 0)) is None
+    assert truth((np.arange(500) < 9) & (d > 0)) is None and truth(d) is None
     # Of many minimisers, a gradient from zero leads to the shortest.
     np.testing.assert_allclose(truth(2 * u[:, 2]), [*best[:2], best[2] / 5, 2 * best[2] / 5], atol=1e-8)
 
