@@ -6,10 +6,8 @@ import signal
 import subprocess
 import sys
 import threading
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 from nodeemu.core.errors import InputError
 from nodeemu.system.build import PACKAGE
@@ -19,9 +17,6 @@ from nodeemu.system.build import PACKAGE
 ONE_THREAD = dict.fromkeys(
     ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
-_LOAD = Path("/proc/loadavg")  # its fourth field is RUNNING/ALL, of threads
-_LOOKS = 10  # at that, since a thread that was just woken, or has just gone to sleep, also counts
-_LOOK_SECONDS = 0.002
 
 
 def collect_seldom() -> None:
@@ -113,29 +108,3 @@ class Interrupts(ExitStack):
                 former = signal.signal(number, lambda *_: self.request())
                 self.callback(signal.signal, number, former)
         return self._stop
-
-
-def _every_core_is_taken() -> bool:
-    """By other work, at this moment. The load average would still count a launch that has just ended."""
-    for _ in range(_LOOKS):
-        running = int(_LOAD.read_text().split()[3].partition("/")[0])
-        if running - 1 < (os.cpu_count() or 1):  # one of them is this thread
-            return False
-        time.sleep(_LOOK_SECONDS)
-    return True
-
-
-@contextmanager
-def unhurried() -> Iterator[None]:
-    """Threads and processes started in here do not preempt the one that wakes them.
-
-    Otherwise every `send` hands the core to libzmq's thread and back, where one switch would do for a round's sends.
-    But they would not preempt other work either, which makes a round several times as long, so a busy machine is left
-    as it is.
-    """
-    with ExitStack() as undo:
-        with suppress(AttributeError, OSError):  # only Linux has it
-            if os.sched_getscheduler(0) == os.SCHED_OTHER and not _every_core_is_taken():
-                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-                undo.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
-        yield

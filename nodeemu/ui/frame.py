@@ -1,7 +1,6 @@
 """One picture of a run in progress, made to fit the terminal."""
 
 import math
-import re
 
 import numpy as np
 from rich.filesize import decimal
@@ -21,6 +20,7 @@ from nodeemu.results.metrics import Metric, lead_of, metrics_of
 from nodeemu.results.statistics import db, disagreement, mean, measured_nodes
 from nodeemu.results.timeline import latest_fault
 from nodeemu.theory.predict import Prediction
+from nodeemu.ui.chart import AXIS_LINES, plotted
 from nodeemu.ui.text import JITTER, aligned, drops, level, safe
 
 WIDEST = 130  # columns
@@ -32,7 +32,6 @@ _BETWEEN_FIGURES = "   "
 _RECENT_MESSAGES = 500  # rounds over which a timed run's messages are counted
 _CUT_OFF = 20  # chance seldom drops so many messages in a row
 _CURVE_POINTS = 384
-_AXIS_LINES = 3
 _TALLEST_CURVE = 24
 
 
@@ -209,7 +208,7 @@ class Picture:
         warning = now.alert() or now.progress.status
         foot = [safe(warning, "bold yellow") if warning else safe(now.remark(), "dim")]
         table = self._table(now, max(height // 2 - len(head) - len(foot), 2), width)
-        tall = min(height - len(head) - len(table) - len(foot) - _AXIS_LINES, _TALLEST_CURVE)
+        tall = min(height - len(head) - len(table) - len(foot) - AXIS_LINES, _TALLEST_CURVE)
         plot = self._plot(now, width, tall) if tall >= 3 and width >= 40 else []
         return [*head, *plot, *table, *foot][:height]
 
@@ -242,7 +241,7 @@ class Picture:
         expected = np.zeros(0) if now.theory is None else now.theory[: end : self._step].mean(axis=1)
         known = np.flatnonzero(np.isfinite(expected))
         curves = {"yellow": (known * self._step, expected[known]), "cyan": (self._rounds, self._curve)}
-        return _plotted(curves, now.metric, end, width, height)
+        return plotted(curves, now.metric, end, min(width, WIDEST), height)
 
     def _table(self, now: Moment, room: int, width: int) -> list[Text]:
         levels = mean(now.levels, axis=0)
@@ -319,48 +318,3 @@ def _vector(estimate: Array, room: int) -> str:
         return "-"
     text = " ".join(f"{entry: #.3g}" for entry in estimate[:WIDEST].tolist())
     return text if len(text) <= room else text[: max(room, 0)].rpartition(" ")[0] + " ..."
-
-
-def _axis(levels: list[Array], metric: Metric) -> tuple[float, float]:
-    """From its lowest value to its highest."""
-    low = min(map(np.min, levels))
-    high = max(map(np.max, levels))
-    if metric.in_db:
-        return 5 * np.floor(low / 5 - 0.2), 5 * np.ceil(high / 5 + 0.01)
-    margin = 0.05 * (high - low or abs(high) or 1)
-    return low - margin, high + margin
-
-
-def _plotted(
-    by_colour: dict[str, tuple[Array, Array]], metric: Metric, end: int, width: int, height: int
-) -> list[Text]:
-    """Each curve is its rounds, from 0, and its plain values."""
-    from uniplot import plot_to_string
-
-    curves = {colour: curve for colour, curve in by_colour.items() if len(curve[0])}
-    if not curves:
-        return [Text()] * (height + _AXIS_LINES)
-    rounds = [own + 1 for own, _ in curves.values()]
-    levels = [metric.scaled(values) for _, values in curves.values()]
-    low, high = _axis(levels, metric)
-    picture = plot_to_string(
-        levels,
-        rounds,
-        lines=True,
-        color=list(curves),
-        character_set="braille",
-        width=min(width, WIDEST) - len("|| -400 dB " if metric.in_db else "|| -0.000125 "),
-        height=height,
-        y_unit=metric.unit,
-        x_gridlines=[],
-        y_gridlines=[],
-        x_min=0,
-        x_max=end + 1,
-        y_min=low,
-        y_max=high,
-    )
-    # uniplot colours each character on its own, and Rich is slow with so many spans, so those of one colour are joined.
-    picture = re.sub(
-        r"(\x1b\[\d+m).\x1b\[0m(\1.\x1b\[0m)+", lambda run: run[0].replace(f"\x1b[0m{run[1]}", ""), picture
-    )
-    return [Text.from_ansi(line) for line in picture.splitlines()]

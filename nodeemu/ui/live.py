@@ -15,6 +15,7 @@ from nodeemu.core.errors import some
 from nodeemu.core.plan import FOREVER
 from nodeemu.records.progress import Progress, Watch
 from nodeemu.records.tally import Tally
+from nodeemu.ui.chart import plotter
 from nodeemu.ui.frame import WIDEST, Picture, moment_of
 from nodeemu.ui.text import safe
 
@@ -149,8 +150,7 @@ def watching(console: Console, title: str) -> Iterator[Watch]:
     if not console.is_interactive:
         yield _Lines(console)
         return
-    import uniplot  # noqa: F401  now, and not while nodes are waiting
-
+    plotter()  # now, and not while nodes are waiting
     with Live(console=console, auto_refresh=False, redirect_stdout=not console.stderr) as live:
         screen = _Screen(live, title)
         yield screen

@@ -7,6 +7,7 @@ import pty
 import re
 import struct
 import subprocess
+import sys
 import termios
 from contextlib import suppress
 
@@ -54,13 +55,11 @@ def finished(scenario):
     return Progress(fraction=1, tally=simulated(nodeemu.load(scenario).plans, StopFlag())[0])
 
 
-@pytest.mark.slow
-def test_a_launch_of_eight_nodes_fits_a_real_terminal_of_80_by_24():
+def on_a_terminal(*command):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     env = {key: value for key, value in ENV.items() if key not in ("COLUMNS", "LINES")}
     env |= {"TERM": "xterm", "PYTHONUTF8": "1"}
-    command = [*NODEEMU, "launch", EIGHT, "--rounds", "400"]
     process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env)
     os.close(theirs)
     output = b""
@@ -69,13 +68,41 @@ def test_a_launch_of_eight_nodes_fits_a_real_terminal_of_80_by_24():
             output += chunk
     os.close(ours)
     assert process.wait() == 0, output
-    *_, frame, closing = screens(output, 80, 24)
+    return screens(output, 80, 24)
+
+
+@pytest.mark.slow
+def test_a_launch_of_eight_nodes_fits_a_real_terminal_of_80_by_24():
+    *_, frame, closing = on_a_terminal(*NODEEMU, "launch", EIGHT, "--rounds", "400")
     assert frame.startswith("launch 8node") and "…" not in frame
     assert re.search(r"MSD -3\d.\d\d dB \(theory -37.8\d\) +drops \d\d.\d% \(requested 30.0%\)", frame)
     assert len(re.findall(r"(?m)^\d +\d+ +-3\d.\d\d +[\d,]+ +[\d,]+ +[\d.]+ kB$", frame)) == 8
     assert len(re.findall("[\u2801-\u28ff]", frame)) > 60  # the curve
     assert "round 400 of 400  100%" in frame
     assert "8node: done" in closing and "saved in" in closing
+
+
+TELLS_OF_NUMBA = """
+import atexit, sys
+from nodeemu.cli import main
+
+atexit.register(lambda: print("loaded:", [name for name in ("uniplot", "numba", "llvmlite") if name in sys.modules]))
+main()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["launch", "simulate"])
+def test_drawing_a_curve_loads_no_compiler(command):
+    *_, closing = on_a_terminal(sys.executable, "-c", TELLS_OF_NUMBA, command, EIGHT, "--rounds", "50")
+    assert "loaded: ['uniplot']" in closing
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["", "import numba"])
+def test_and_leaves_it_to_a_large_job(first):
+    code = f"{first}\nfrom nodeemu.ui.chart import plotter\nplotter()\nimport numba\nprint(numba.njit(lambda: 7)())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "7\n"
 
 
 def test_two_hundred_nodes_show_those_that_need_attention():

@@ -32,7 +32,8 @@ from nodeemu.runtime.protocol.messages import Hello, Welcome
 from nodeemu.runtime.transports.base import Wires
 from nodeemu.system import clock
 from nodeemu.system.build import build
-from nodeemu.system.processes import StopFlag, unhurried
+from nodeemu.system.processes import StopFlag
+from nodeemu.system.scheduling import BatchScheduling
 
 _LOGIN_SECONDS = 20  # for ssh and a cold Python, beyond the patience for any other step
 _REDIAL_SECONDS = 5  # by when a node that can reach a new coordinator has done so
@@ -58,8 +59,8 @@ class Coordinator(ExitStack):
         self._options = options
         self._placement = placement
         self._bound: set[str] = set()
-        if options.rate is None:  # with a rate, waking in time matters more than the cost of a round
-            self.enter_context(unhurried())
+        # With a rate, waking in time matters more than the cost of a round.
+        self._scheduling = self.enter_context(closing(BatchScheduling())) if options.rate is None else None
         context = sockets.Context()
         self.callback(context.term)
         self._authenticator = sockets.Authenticator(context)
@@ -253,6 +254,8 @@ class Coordinator(ExitStack):
                     wait = 0
                 for event in self._controls.receive(wait, variant.check, variant.receipt()):
                     variant.hear(*event)
+                if self._scheduling is not None:
+                    self._scheduling.review()
                 self._note_clocks(variant, writer, now)
                 self._review(clock.now(), silence=variant.phase == Phase.ROUNDS)
                 for departure in self._see_off(self._members.take_departures()):

@@ -41,10 +41,10 @@ class LockstepRun(VariantRun):
         return bool(self._members.running)
 
     def serve(self) -> bool:
-        if self.phase != Phase.ROUNDS or self._members.at(Stage.FINISHED):  # once one has, no exchange is left
+        if self.phase != Phase.ROUNDS:
             return False
         try:
-            return self._end.serve(TICK)
+            return self._end.serve(TICK, ending=bool(self._members.at(Stage.FINISHED)))
         except MisuseError as error:
             awaited = self._end.awaited()
             self._journal.add(journal.Failed(Failure("error", str(error), None, awaited[0] if awaited else None)))

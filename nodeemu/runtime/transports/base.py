@@ -46,8 +46,8 @@ class CoordinatorEnd(ABC):
     @abstractmethod
     def begin(self, nodes: Collection[int]) -> None: ...
 
-    def serve(self, seconds: float) -> bool:
-        """Do its part for about so long. Returns false at once if it has none."""
+    def serve(self, seconds: float, *, ending: bool = False) -> bool:
+        """Do its part for about so long, or return false if it has none. Once it is `ending`, no exchange begins."""
         return False
 
     def hear(self, need: Need) -> None:  # noqa: B027

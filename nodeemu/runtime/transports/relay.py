@@ -1,10 +1,9 @@
 """`relay`: every payload passes through the coordinator, which leaves out those that are dropped."""
 
 import time
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections import defaultdict, deque
+from collections.abc import Collection
 from functools import cache, lru_cache, partial
-from itertools import accumulate, pairwise
 
 import msgpack
 import numpy as np
@@ -24,11 +23,12 @@ from nodeemu.runtime.protocol.messages import ORDERS, Lost, Setup
 from nodeemu.runtime.protocol.sockets import ByteCounter, Counts, send
 from nodeemu.runtime.transports.base import Binding, CoordinatorEnd, TransportKind, Wires
 from nodeemu.runtime.transports.lockstep import LockstepEnd
+from nodeemu.runtime.transports.routing import Crossing, Routes
 from nodeemu.system.packing import MalformedError, as_type
 
 _layout = lru_cache(256)(Layout)
-_FEW_TO_ROUTE = 200  # payloads in an exchange, which plain Python passes on sooner than NumPy does
-_DROPPED = bytes([frames.DROPPED])
+_MOST_GRAPHS = 16  # whose routes are kept, for a schedule that repeats
+_MOST_AHEAD = 64  # frames of one node. It rightly sends one, but a malformed frame must not take its place
 
 
 class RelayedEnd(LockstepEnd):
@@ -61,191 +61,154 @@ class RelayedEnd(LockstepEnd):
 
 
 class Relay(CoordinatorEnd):
-    """Waits for a frame from every node, then gives each what its neighbours sent, less what was dropped.
+    """Answers each node as soon as it and its neighbours have sent, so that no core waits for the slowest node.
 
-    The usual frame has a payload of one size for each port and trial, and is passed on as *rows* of bytes. Any other
-    is taken apart into a list of its payloads.
+    One exchange is open at a time. A frame for the next waits until all nodes have sent theirs for this one.
     """
 
     def __init__(self, plan: Plan, wires: Wires) -> None:
         super().__init__(plan, wires)
-        trials = plan.trials
         self._server = wires.data
-        self._links = links_of(plan, range(trials))
-        self._graphs = Graphs(plan, range(trials))
-        self._ports_round = 0  # of `_ports`
-        self._all_linked = plan.medium.schedule is None
-        self._counts = (np.bincount(plan.owner, minlength=len(plan.ids)) * trials).tolist()  # of payloads, by node
-        self._ends = np.cumsum([0, *self._counts]).tolist()
-        self._sources = (plan.reverse()[:, None] * trials + np.arange(trials)).ravel()
+        self._links = links_of(plan, range(plan.trials))
+        self._most = (np.bincount(plan.owner, minlength=len(plan.ids)) * plan.trials).tolist()  # payloads, by node
+        graphs = Graphs(plan, range(plan.trials))
+        routes_of = lru_cache(_MOST_GRAPHS)(partial(Routes, nodes=len(plan.ids)))
+        self._routes = lru_cache(1)(lambda round_: routes_of(graphs.at(round_)))
+        self._layouts = lru_cache(64)(lambda routes, size: [_layout(count, size) for count in routes.counts])
         self._counters: dict[int, ByteCounter] = {}  # of the connections that it serves
-        self._layouts = lru_cache(64)(lambda size: [_layout(count, size) for count in self._counts])
-        self._rows = [b""] * len(plan.ids)
-        self._missing: set[int] = set()
-        self._listed: dict[int, list[Payload]] = {}  # by node
-        self._varies = False
-        self._sized = False  # whether a frame with payloads has come in this exchange
-        self._pack = msgpack.Packer().pack
-        self._expect(1, 1)
+        self._gone: set[int] = set()  # the nodes whose neighbours have been told so
+        self._leaving: list[int] = []  # nodes that were lost after they had sent for the open exchange
+        self._missing: set[int] = set()  # nodes that have yet to send for it
+        self._ahead: dict[int, list[bytes]] = defaultdict(list)  # by node, what has come for the next
+        self._waiting: deque[tuple[int, bytes]] = deque()  # the same, once it is their turn
+        self._open: Crossing | None = None
+        self._round = 1  # of the latest exchange
+        self._size: int | None = None  # of its payloads, if they have one and any has come
 
     def begin(self, nodes: Collection[int]) -> None:
         for node in nodes:
             self._counters[node] = ByteCounter(self._server.descriptors.get(node), curve=self._wires.encrypted)
         self._missing.update(nodes)
-        for node in set(range(len(self._rows))) - set(nodes):
+        for node in set(range(len(self._most))) - set(nodes):
             self.lose(node)
 
-    def _expect(self, round_: int, size: int) -> None:
-        self._round = round_
-        self._stamp = self._pack(round_)
-        self._size = size
-        self._layout = self._layouts(size)
-
-    def serve(self, seconds: float) -> bool:
-        missing = self._missing
+    def serve(self, seconds: float, *, ending: bool = False) -> bool:
         due = time.monotonic() + seconds
-        while True:
+        while self._open is not None or not ending:
             try:
-                got = self._server.receive()
+                got = self._waiting.popleft() if self._waiting else self._server.receive()
             except zmq.Again:
                 return True
             if got is not None:
-                node, body = got
-                rows = self._layout[node].rows(body, self._stamp) if node in missing and self._is_usual else None
-                if rows is not None or (rows := self._other_exchange(node, body)) is not None:
-                    self._rows[node] = rows
-                    self._sized = self._sized or bool(rows)
-                    missing.remove(node)
-                    if missing:
-                        continue
-                    self._deliver()
+                self._take(*got)
             if time.monotonic() > due:
                 return True
+        return False
 
-    @property
-    def _is_usual(self) -> bool:
-        return self._all_linked and not self._varies
+    def _take(self, node: int, body: bytes) -> None:
+        if node in self._missing:
+            rows = self._as_usual(node, body)
+            sent = self._as_any(node, body) if rows is None else rows
+            if sent is not None:
+                self._pass_on(node, sent)
+                return
+        elif self._open is not None and not self._open.needs[node] and len(self._ahead[node]) < _MOST_AHEAD:
+            self._ahead[node].append(body)  # it has been answered
+            return
+        self._server.refused += 1
 
-    def _counts_in(self, round_: int) -> list[int]:
-        """How many payloads each node has."""
-        if self._ports_round != round_ and not (self._all_linked and self._ports_round):
-            self._ports_round = round_
-            self._ports = self._graphs.at(round_)
-            lanes = self._ports.total_of(self._ports.linked).sum(axis=1)
-            self._linked_counts: list[int] = lanes.astype(np.intp).tolist()
-        return self._linked_counts
-
-    def _other_exchange(self, node: int, body: bytes) -> bytes | None:
-        """A frame unlike the last exchange's: the first of a new round or size, one that is not usual, or a bad one."""
-        first = node in self._missing and len(self._missing) == len(self._counters)
-        may_open_round = first and self._is_usual and self._round < self._plan.rounds
-        if may_open_round and (usual := self._layout[node].rows(body, self._pack(self._round + 1))) is not None:
-            self._expect(self._round + 1, self._size)
-            return usual
-        frame = None
-        with suppress(MalformedError):
-            frame = frames.read_frame(body, self._counts[node])
-        in_turn = frame is not None and node in self._missing and self._round <= frame.round <= self._plan.rounds
-        if frame is None or not in_turn or len(frame.payloads) != self._counts_in(frame.round)[node]:
-            self._server.refused += 1
+    def _as_usual(self, node: int, body: bytes) -> bytes | None:
+        """Its rows, if it is like the open exchange's frames, or is the next round's and like the last exchange's."""
+        if self._size is None:
             return None
-        size = frame.size or self._size
-        if not first and (
-            frame.round != self._round or frame.varies != self._varies or (size != self._size and self._sized)
-        ):
-            theirs = (
-                f"{_bytes(size, frame.varies)} for round {frame.round} and others {_bytes(self._size, self._varies)}"
-            )
-            raise MisuseError(f"node {self._plan.ids[node]} sent {theirs} for round {self._round}; {UNEVEN}")
-        self._expect(frame.round, size)
-        self._varies = frame.varies
-        self._sized = self._sized or frame.size is not None
-        rows = self._layout[node].rows(body, self._stamp) if self._is_usual else None
-        if rows is None:
-            self._listed[node] = frame.payloads
-        return rows or b""
+        if self._open is not None:
+            return self._open.layouts[node].rows(body, self._open.stamp)
+        if self._round == self._plan.rounds or self._plan.medium.schedule is not None:
+            return None
+        rows = _layout(self._most[node], self._size).rows(body, msgpack.packb(self._round + 1))
+        if rows:
+            self._begin_exchange(self._round + 1, self._size, varies=False)
+        return rows or None
 
-    def _deliver(self) -> None:
-        self._counts_in(self._round)
-        up = self._links.at(self._round, self._ports).ravel()
-        if self._listed or len(self._counters) < len(self._rows):
-            answers = self._as_lists(up)
-        elif len(up) <= _FEW_TO_ROUTE:
-            answers = self._as_few_rows(up)
-        else:
-            answers = self._as_rows(up)
-        for node, frame in enumerate(answers):
-            if node in self._counters:
-                self._server.send(node, frame)
-                self._counters[node].add(frame)
+    def _as_any(self, node: int, body: bytes) -> bytes | list[Payload] | None:
+        """Its rows or its payloads, or None if it is malformed or out of turn."""
+        try:
+            frame = frames.read_frame(body, self._most[node])
+        except MalformedError:
+            return None
+        if not self._round <= frame.round <= self._plan.rounds:
+            return None
+        if len(frame.payloads) != self._routes(frame.round).counts[node]:
+            return None
+        crossing = self._open or self._begin_exchange(frame.round, frame.size, varies=frame.varies)
+        other_size = None not in (frame.size, self._size) and frame.size != self._size
+        if frame.round != crossing.round or frame.varies != crossing.varies or other_size:
+            theirs = f"{_bytes(frame.size, frame.varies)} for round {frame.round}"
+            others = f"{_bytes(self._size, crossing.varies)} for round {crossing.round}"
+            raise MisuseError(f"node {self._plan.ids[node]} sent {theirs} and others {others}; {UNEVEN}")
+        if frame.size is not None:
+            self._size = frame.size
+            crossing.layouts = self._layouts(crossing.routes, frame.size)
+        return self._as_usual(node, body) or frame.payloads
+
+    def _begin_exchange(self, round_: int, size: int | None, *, varies: bool) -> Crossing:
+        routes = self._routes(round_)
+        self._open = crossing = Crossing(round_, routes, self._links.at(round_, routes.ports), varies=varies)
+        self._round = round_
+        self._size = size
+        if size is not None:
+            crossing.layouts = self._layouts(routes, size)
+        for node in self._gone:
+            crossing.add(node, None)
+        return crossing
+
+    def _pass_on(self, node: int, sent: bytes | list[Payload] | None) -> None:
+        """None if it is gone."""
+        assert self._open is not None
+        for ready in self._open.add(node, sent):
+            self._send(ready, self._open.answer(ready))
+        self._missing.remove(node)
+        if self._missing:
+            return
+        self._open = None
         self._missing.update(self._counters)
-        self._listed = {}
-        self._sized = False
+        while self._leaving:
+            self.lose(self._leaving.pop())
+        self._waiting.extend((sender, body) for sender, bodies in self._ahead.items() for body in bodies)
+        self._ahead.clear()
 
-    def _as_few_rows(self, up: Array) -> Iterator[bytes]:
-        width = self._layout[0].width
-        sent = b"".join(self._rows)
-        routes = zip(self._sources.tolist(), up.tolist(), strict=True)
-        heard = [sent[row * width : (row + 1) * width] if arrives else _DROPPED for row, arrives in routes]
-        for layout, (start, end) in zip(self._layout, pairwise(self._ends), strict=True):
-            yield layout.opening + self._stamp + b"".join(heard[start:end])
-
-    def _as_rows(self, up: Array) -> Iterator[bytes]:
-        layouts = self._layout
-        width = layouts[0].width
-        came = np.flatnonzero(up)
-        # A payload that is dropped leaves one byte, which says so. Those that came are written over such bytes.
-        filled = np.full(len(up) + (width - 1) * len(came) + width, frames.DROPPED, np.uint8)
-        from_each_byte = np.ndarray(len(filled) - width, f"V{width}", filled, 0, (1,))
-        rows = np.frombuffer(b"".join(self._rows), from_each_byte.dtype)
-        from_each_byte[came + (width - 1) * np.arange(len(came))] = rows.take(self._sources.take(came))
-        heard = filled.tobytes()
-        arrived = up.tobytes()
-        start = 0
-        for node, count in enumerate(self._counts):
-            end = start + count + (width - 1) * arrived.count(1, self._ends[node], self._ends[node + 1])
-            yield layouts[node].opening + self._stamp + heard[start:end]
-            start = end
-
-    def _as_lists(self, up: Array) -> Iterator[bytes]:
-        counts = self._counts_in(self._round)
-        sent: list[Payload | None] = []
-        for node, count in enumerate(counts):
-            if node not in self._counters:
-                sent += [None] * count
-            elif node in self._listed:
-                sent += self._listed[node]
-            else:
-                sent += self._layout[node].payloads(self._rows[node])
-        linked = self._ports.linked
-        places = (linked.cumsum() - 1).reshape(linked.shape)  # in `sent`
-        theirs = [sent[place] for place in places[self._ports.reverse][linked].tolist()]
-        received = frames.without_drops(theirs, up[linked.ravel()].tolist(), self._varies)
-        for start, end in pairwise(accumulate(counts, initial=0)):
-            yield self._pack([self._round, *received[start:end]])
+    def _send(self, node: int, frame: bytes) -> None:
+        if node in self._counters:
+            self._server.send(node, frame)
+            self._counters[node].add(frame)
 
     def lose(self, node: int) -> None:
-        """Its neighbours are told on this connection, so that they know from which exchange."""
+        """Its neighbours are told on this connection, so that all of them miss it from the same exchange on."""
         self._server.forget(node)
         self._counters.pop(node, None)
-        notice = ORDERS.pack(Lost(node))
+        self._ahead.pop(node, None)
+        if node in self._gone:
+            return
+        if self._open is not None and node not in self._missing:  # some may already have been given its payloads
+            self._leaving.append(node)
+            return
+        self._gone.add(node)
         for peer in self._plan.neighbours(node):
-            if peer in self._counters:
-                self._server.send(peer, notice)
-                self._counters[peer].add(notice)
-        self._missing.discard(node)
-        if not self._missing:
-            self._deliver()
+            self._send(peer, ORDERS.pack(Lost(node)))
+        if self._open is None:
+            self._missing.discard(node)
+        else:
+            self._pass_on(node, None)
 
     def awaited(self) -> tuple[int, list[int]]:
-        return self._round, sorted(self._missing) if len(self._missing) < len(self._counters) else []
+        return self._round, [] if self._open is None else sorted(self._missing)
 
     def flows(self) -> dict[int, Counts]:
         return {node: counter.counts() for node, counter in self._counters.items()}
 
 
-def _bytes(size: int, varies: bool) -> str:
-    return "payloads of varying size" if varies else f"{size} bytes"
+def _bytes(size: int | None, varies: bool) -> str:
+    return "payloads of varying size" if varies else f"{size or 0} bytes"
 
 
 KIND = TransportKind(RelayedEnd, Relay, listens=False)
