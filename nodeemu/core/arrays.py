@@ -254,3 +254,13 @@ def rounds_at_once(values_per_round: int, streams: int = 1) -> int:
     in_cache = _BLOCK_ENTRIES // size
     worth_the_calls = min(_ENTRIES_PER_CALL * streams, _MOST_ENTRIES) // size
     return min(max(in_cache, worth_the_calls, 1), _MOST_ROUNDS)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Otherwise glibc gives the arrays of each block of rounds back to the kernel, and has their pages cleared again.
+
+    It keeps up to twice the largest piece that it has given back, if that was below 32 MiB. This one is never touched,
+    and so costs nothing.
+    """
+    np.empty(2**25 - 2**16, np.uint8)

@@ -28,6 +28,21 @@ def _pull_loop(heard: Array, rows: Array, own: Array, holder: Array, gains: Arra
                 pull[m, node, t] += own[m, node, t]
 
 
+@loop
+def _heard_by_slot_loop(heard: Array, arrived: Array, own: Array, at: Array, out: Array) -> None:
+    """`at` [slot, node] is a port, or -1."""
+    for slot, m, node in np.ndindex(out.shape[:3]):
+        port = at[slot, node]
+        row, mine = out[slot, m, node], own[m, node]
+        if port < 0:
+            row[:] = mine
+            continue
+        theirs, came = heard[m, port], arrived[port]
+        for t in range(len(row)):
+            value, otherwise = theirs[t], mine[t]
+            row[t] = value if came[t] else otherwise
+
+
 class Selection(NamedTuple):
     """Some of a plan's ports. The last three are [port, trial], or [port, 1] if all trials have the same."""
 
@@ -111,6 +126,16 @@ class Ports:
         slots = np.zeros((self._plan.slots, *x.shape[:-2], *self._lanes), x.dtype)
         slots[self.slot, ..., self.holder, :] = x.swapaxes(0, -2)
         return slots
+
+    def heard_by_slot(self, heard: Array, arrived: Array, own: Array) -> Array:
+        """The same for values [value, port, trial], with a node's own wherever none arrived."""
+        if not compiling():
+            return np.where(self.by_slot(arrived)[:, None], self.by_slot(heard), own)
+        at = np.full((self._plan.slots, self._lanes[0]), -1)
+        at[self.slot, self.holder] = np.arange(self.count)
+        out = np.empty((len(at), *own.shape))
+        _heard_by_slot_loop(np.ascontiguousarray(heard), arrived, np.ascontiguousarray(own), at, out)
+        return out
 
     def total(self, x: Array) -> Array:
         """For each node, the sum over its ports, added in their order whatever the shape."""

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nodeemu.core.arrays import Array
+from nodeemu.core.arrays import Array, keep_freed_memory
 from nodeemu.core.errors import Failure, MisuseError, MixingError, RangeError
 from nodeemu.core.exchange import Transport
 from nodeemu.core.graphs import Graphs
@@ -89,6 +89,7 @@ class Engine:
         source: Source | None = None,
     ) -> None:
         """`caller` is given in a node's process, and `source` if other variants have the same readings."""
+        keep_freed_memory()
         self._plan = plan
         self._until_the_end = ExitStack()
         self._until_the_end.enter_context(UNPACKED)

@@ -22,12 +22,14 @@ from nodeemu.results.summary import Summary, VariantResult, flat
 from nodeemu.scenario.changes import Place
 from nodeemu.scenario.load import Draft, Scenario, resolve
 from nodeemu.scenario.variant import Variant
+from nodeemu.theory.scope import no_theory
 from nodeemu.tuning.budget import broadcasts
 from nodeemu.tuning.points import Evaluator, Goal, SearchInterrupted
 from nodeemu.tuning.search import Axis, axes_for, consensus_axis, range_of, step_axis
 from nodeemu.tuning.tuner import Tuner
 
 _SEARCH = 0.95  # of the work
+_FEWEST_POINTS = 10  # of a search, about
 _DEFINING_KEYS = ("problem", "problem.kind", "problem.ridge")
 _DEFINED_BY_THEM = ("loss", "test_loss", "msd", "emse")  # the search takes even test_loss on the training rows
 
@@ -45,6 +47,7 @@ def tune(study: Study, budget: float | None, job: Job) -> Outcome:
             own.update(_to_broadcast(variant, scenario))
     job.require_able(scenario, scenario.plans)
     job.arm()
+    job.simulator.prepare([plan for plan in scenario.plans if no_theory(plan)] * _FEWEST_POINTS)
     tuners = []
     try:
         for variant, own in zip(scenario.variants, axes, strict=True):

@@ -22,6 +22,7 @@ from nodeemu.system import mapped
 from nodeemu.system.build import build
 from nodeemu.system.packing import as_type, pack, unpack
 
+COMPILER_MODULE = "nodeemu.simulator.compiler"
 REPORT_EVERY = 0.25  # seconds
 # By trials in a batch, the bytes that it may take. One below a whole block wastes random numbers, so it is put off.
 _ROOM = {5 * BLOCK: 2.5e6, 2 * BLOCK: 2.5e6, BLOCK: 100e6, 10: 400e6}
@@ -50,7 +51,7 @@ class Batch:
     def _run(self) -> Iterator[tuple[int, Report]]:
         shared: dict[Hashable, object] = {}
         if self.compiled:
-            COMPILER.set(import_module("nodeemu.simulator.compiler").compiled)
+            COMPILER.set(import_module(COMPILER_MODULE).compiled)
         if len(self.plans) > 1:
             SHARED.set(shared)
         transports = [transport_of(plan, self.trials) for plan in self.plans]

@@ -14,13 +14,10 @@ from typing import Any
 
 from nodeemu.core.errors import InputError
 from nodeemu.core.reports import Report
-from nodeemu.simulator.batch import Batch
+from nodeemu.simulator.batch import COMPILER_MODULE, Batch
 from nodeemu.simulator.worker import messages, run_whole, write_message
 from nodeemu.system.packing import as_type, unpack
 from nodeemu.system.processes import start_module
-
-# Otherwise glibc gives the arrays of each block of rounds back to the kernel, and then has their pages cleared again.
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 
 Events = Generator[tuple[Batch, int, Report] | tuple[Batch, None, str] | None, None, None]
 Pool = Callable[[Iterator[Batch]], Events]
@@ -40,8 +37,8 @@ def _unpacked(message: bytes) -> tuple[int, Report]:
 class _Worker:
     """A thread passes on what it reports, and then None. Windows has no way to wait on several pipes."""
 
-    def __init__(self, heard: "queue.Queue[tuple[_Worker, bytes | None]]") -> None:
-        self.process = start_module("nodeemu.simulator.worker", defaults=_KEEP_MEMORY)
+    def __init__(self, heard: "queue.Queue[tuple[_Worker, bytes | None]]", *imports: str) -> None:
+        self.process = start_module("nodeemu.simulator.worker", arguments=imports)
         self.heard = heard
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -72,6 +69,11 @@ class Workers:
 
     def __init__(self) -> None:
         self._idle: list[_Worker] = []
+
+    def prepare(self, jobs: int) -> None:
+        """For compiled batches that are to come."""
+        while len(self._idle) < jobs:
+            self._idle.append(_Worker(queue.Queue(), COMPILER_MODULE))
 
     def run(self, batches: Iterator[Batch], jobs: int) -> Events:
         busy: dict[_Worker, Batch] = {}

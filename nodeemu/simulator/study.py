@@ -34,6 +34,12 @@ class Simulator:
     def close(self) -> None:
         self._workers.close()
 
+    def prepare(self, plans: list[Plan]) -> None:
+        """Work like these plans is to come. If that will need workers, they start now, while the caller goes on."""
+        jobs = min(self.jobs or cores(), len(plans))
+        if self.cluster is None and jobs > 1 and sum(map(seconds_needed, plans)) > _WORTH_COMPILED:
+            self._workers.prepare(jobs)
+
     def _pool(self, plans: list[Plan]) -> tuple[Pool, int]:
         """And how many workers it has. Users' code always runs in one, where its hanging or printing does no harm."""
         if self.cluster is not None:

@@ -2,9 +2,11 @@
 
 import os
 import queue
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib import import_module
 from typing import IO
 
 from nodeemu.simulator.batch import Batch
@@ -35,6 +37,7 @@ def run_whole(packed: bytes) -> list[bytes]:
 
 
 def main() -> None:
+    """Its arguments name modules to load while it waits for its first batch."""
     collect_seldom()
     orders = os.fdopen(os.dup(0), "rb")
     results = os.fdopen(os.dup(1), "wb")
@@ -51,6 +54,8 @@ def main() -> None:
             os._exit(0)  # the parent is gone, however it went
 
     threading.Thread(target=listen, daemon=True).start()
+    for module in sys.argv[1:]:
+        import_module(module)
     while True:
         for numbered in Batch.unpacked(waiting.get()).run():
             with suppress(OSError):  # the parent is gone, and `listen` is about to find that out

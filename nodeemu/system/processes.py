@@ -29,23 +29,16 @@ def cores() -> int:
 
 
 def start_module(
-    module: str,
-    stderr: int | None = None,
-    arguments: Sequence[str] = (),
-    stdout: int = subprocess.PIPE,
-    defaults: dict[str, str] | None = None,
+    module: str, stderr: int | None = None, arguments: Sequence[str] = (), stdout: int = subprocess.PIPE
 ) -> "subprocess.Popen[bytes]":
-    """A fresh interpreter, so that the caller needs no `__main__` guard; in its own session, out of Ctrl-C's reach.
-
-    `defaults` are for its environment.
-    """
+    """A fresh interpreter, so that the caller needs no `__main__` guard; in its own session, out of Ctrl-C's reach."""
     path = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]))
     return subprocess.Popen(
         [sys.executable, "-P", "-u", "-m", module, *arguments],  # unbuffered, or a kill would lose what it printed
         stdin=subprocess.PIPE,
         stdout=stdout,
         stderr=stderr,
-        env={**(defaults or {}), **os.environ, **ONE_THREAD, "PYTHONPATH": path},
+        env={**os.environ, **ONE_THREAD, "PYTHONPATH": path},
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same, on Windows
     )

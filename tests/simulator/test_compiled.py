@@ -32,6 +32,7 @@ VARIANTS = {
     "sparse": {"codec": {"kind": "top-k", "k": 2}, "algorithm.kind": "cta-lms", "data.sampling": 0.3},  # zeros tie
     "random": {"codec": {"kind": "random-k", "k": 3}},
     "choco": {"algorithm": {"kind": "choco", "repair": True}, "codec": {"kind": "top-k", "k": 2}},
+    "each neighbour": {"algorithm.kind": "adaptive-weights-lms", "network.schedule": {"kind": "pairs"}},
     "pairs": {"codec": UNIFORM, "network.schedule": {"kind": "pairs"}},
     "crash": {"codec": {"kind": "delta"}, "network.outages": [{"node": 2, "from": 9, "until": 12, "crash": True}]},
 }
