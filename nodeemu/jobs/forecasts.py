@@ -10,6 +10,7 @@ from nodeemu.system.processes import StopFlag
 from nodeemu.theory import predict
 
 LONGEST_FORECAST = 100_000  # rounds
+_HEAD_START = 0.5  # seconds
 _AHEAD = 32  # plans, whose curves are held at once
 
 
@@ -33,6 +34,10 @@ class Forecasts:
             if not self._stop.is_set():
                 rounds = LONGEST_FORECAST if plan.rounds == FOREVER else plan.rounds
                 self._found[plan.name] = predict.beside_a_run(replace(plan, rounds=rounds))
+
+    def let_go_first(self) -> None:
+        """If it is quick. Two threads of small NumPy calls take longer side by side than one after the other."""
+        self._thread.join(_HEAD_START)
 
     def shown_with(self, watch: Watch) -> Watch:
         def show(progress: Progress) -> None:

@@ -86,6 +86,8 @@ class Job:
 
     def results_of(self, scenario: Scenario, watch: Watch) -> list[VariantResult]:
         forecasts = Forecasts(scenario.plans, self.stop)
+        if self.simulator.runs_here(scenario.plans):
+            forecasts.let_go_first()
         variants = [Began(variant.plan, positions=variant.positions) for variant in scenario.variants]
         tallies = dict(self.run(variants, forecasts.shown_with(watch)))
         return [result_of(tallies[n], forecasts.of(tallies[n].plan), self.stop) for n in sorted(tallies)]

@@ -22,6 +22,10 @@ _WORTH_WORKERS = 0.6  # seconds of work, below which starting them costs more th
 _WORTH_COMPILED = 2.0  # the same, for loading compiled code
 
 
+def _seconds_of(plans: list[Plan]) -> float:
+    return sum(map(seconds_needed, plans))
+
+
 class Simulator:
     """Runs the plans of one job. What it has started for some of them, it keeps for those that follow."""
 
@@ -37,26 +41,33 @@ class Simulator:
     def prepare(self, plans: list[Plan]) -> None:
         """Work like these plans is to come. If that will need workers, they start now, while the caller goes on."""
         jobs = min(self.jobs or cores(), len(plans))
-        if self.cluster is None and jobs > 1 and sum(map(seconds_needed, plans)) > _WORTH_COMPILED:
+        if self.cluster is None and jobs > 1 and _seconds_of(plans) > _WORTH_COMPILED:
             self._workers.prepare(jobs)
 
+    def _jobs_for(self, plans: list[Plan]) -> int:
+        if self.jobs is not None:
+            return self.jobs
+        can_share = len(plans) > 1 or any(len(next(split(plan))) < plan.trials for plan in plans)
+        return cores() if can_share and self._seconds + _seconds_of(plans) > _WORTH_WORKERS else 1
+
+    def runs_here(self, plans: list[Plan]) -> bool:
+        """In the caller's thread. Users' code always runs in a worker, where its hanging or printing does no harm."""
+        return self.cluster is None and self._jobs_for(plans) == 1 and not any(plan.has_plugins for plan in plans)
+
     def _pool(self, plans: list[Plan]) -> tuple[Pool, int]:
-        """And how many workers it has. Users' code always runs in one, where its hanging or printing does no harm."""
+        """And how many workers it has."""
+        if self.runs_here(plans):
+            return in_process, 1
         if self.cluster is not None:
             return partial(on_dask, client=self.cluster), max(sum(self.cluster.nthreads().values()), 1)
-        jobs = self.jobs
-        if jobs is None:
-            can_share = len(plans) > 1 or any(len(next(split(plan))) < plan.trials for plan in plans)
-            jobs = cores() if can_share and self._seconds > _WORTH_WORKERS else 1
-        if jobs == 1 and not any(plan.has_plugins for plan in plans):
-            return in_process, 1
+        jobs = self._jobs_for(plans)
         return partial(self._workers.run, jobs=jobs), jobs
 
     def run(self, variants: list[Began], stop: StopFlag, watch: Watch) -> Iterator[tuple[int, Tally]]:
         """Each plan's position and outcome as it ends; after a stop, what there is of those under way."""
         plans = [one.plan for one in variants]
-        self._seconds += sum(map(seconds_needed, plans))
         pool, workers = self._pool(plans)
+        self._seconds += _seconds_of(plans)
         work = _Work(variants, workers, compiled=self._seconds > _WORTH_COMPILED)
         shown = None
         with closing(pool(work)) as events:
