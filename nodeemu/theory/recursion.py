@@ -77,7 +77,8 @@ class Recursion:
         # What the LMS step does.
         self.R = self.statistics.covariance
         self._mu = scale * self.statistics.mu[:, None, None]
-        self.B = np.eye(self.length) - self._mu * self.R
+        self._mu_R = self._mu * self.R
+        self.B = np.eye(self.length) - self._mu_R
         # What combining does on average.
         up = 1 - plan.loss.drop
         weight = plan.weight if cooperates(plan) else np.zeros_like(plan.weight)
@@ -91,7 +92,8 @@ class Recursion:
         self._variance = (variance * weight**2)[:, None, None]
         self._covariance = (together * weight * weight[plan.reverse()])[:, None, None]
         self._random = bool(self._variance.any())
-        self._linked, self._first_port = np.unique(plan.owner, return_index=True)
+        linked, self._first_port = np.unique(plan.owner, return_index=True)
+        self._linked = slice(None) if len(linked) == self.nodes else linked
 
     def blocks(self, K: Array) -> Array:
         """A view [k, l, i, j]."""
@@ -99,7 +101,9 @@ class Recursion:
 
     def diagonal(self, K: Array) -> Array:
         """A view [k, i, j], which can be written to."""
-        return np.einsum("kikj->kij", K.reshape(self.nodes, self.length, self.nodes, self.length))
+        view = K.reshape(self.nodes, self.length, self.nodes, self.length).diagonal(0, 0, 2).transpose(2, 0, 1)
+        view.setflags(write=True)
+        return view
 
     @cached_property
     def _at_ports(self) -> Array:
@@ -128,9 +132,11 @@ class Recursion:
 
     def _with_regressors(self, adapted: Array, K: Array) -> Array:
         """Add what the regressors' randomness makes of the errors in K."""
-        weighted = self.R @ self.diagonal(K)
-        fourth = self.R * np.einsum("kii->k", weighted)[:, None, None] + self.statistics.beta * weighted @ self.R
-        self.diagonal(adapted)[:] += self._mu**2 * fourth
+        weighted = self._mu_R @ self.diagonal(K)
+        fourth = self._mu_R * np.einsum("kii->k", weighted)[:, None, None]
+        if self.statistics.beta:
+            fourth += weighted @ self._mu_R
+        self.diagonal(adapted)[:] += fourth
         return adapted
 
     def _mix(self, K: Array) -> Array:
@@ -141,7 +147,7 @@ class Recursion:
 
     def _consensus(self, K: Array) -> Array:
         def on_average(X: Array) -> Array:
-            stepped = self._mu * self.R @ X.reshape(self.nodes, self.length, -1)
+            stepped = self._mu_R @ X.reshape(self.nodes, self.length, -1)
             return (self.A @ X.reshape(self.nodes, -1)).reshape(X.shape) - stepped.reshape(X.shape)
 
         return self._with_regressors(self._with_failures(on_average(on_average(K).T), K), K)
@@ -167,7 +173,7 @@ class Recursion:
             blocks = np.einsum("kl,kim,lmj->kilj", self.A, self.B, idle)
         elif self.order == "consensus":
             blocks = np.einsum("kl,lij->kilj", self.A, idle)
-            blocks[self._all, :, self._all] -= self._mu * self.R @ idle
+            blocks[self._all, :, self._all] -= self._mu_R @ idle
         else:
             blocks = np.einsum("kl,lij->kilj", self.A, self.B @ idle)
         return blocks.reshape(self.size, self.size)
@@ -228,7 +234,7 @@ class Recursion:
         return self._adapt(C) if self.order == "combine-first" else C
 
     def msd(self, K: Array) -> Array:
-        return np.einsum("kiki->k", K.reshape(self.nodes, self.length, self.nodes, self.length))
+        return np.einsum("kii->k", self.diagonal(K))
 
     def emse(self, K: Array) -> Array:
-        return np.einsum("kij,kikj->k", self.R, K.reshape(self.nodes, self.length, self.nodes, self.length))
+        return np.einsum("kij,kij->k", self.R, self.diagonal(K))
