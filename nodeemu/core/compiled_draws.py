@@ -1,20 +1,22 @@
 """The very numbers of NumPy's `Generator(SFC64)`, as loops. They are three times as fast, since nothing is called for
 each number, and their states are plain arrays, which variants can share.
 
-Each loop fills `out` [row, key, trial] from `states` [key, block, 4], and moves those on. `edges` are the places at
-which the blocks of trials start, and the last one stops.
+`uniforms` and `normals` fill `out` [row, key, trial] from `states` [block, key, 4], and move those on. `edges` are the
+places at which the blocks of trials start, and the last one stops.
 """
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.random import SFC64, Generator
 
-from nodeemu.core.arrays import Array
+from nodeemu.core.arrays import Array, by_lane
 from nodeemu.core.loops import arithmetic, loop
 
+_ABREAST = 32  # streams that step together, which a processor does several at a time
+_KEPT_LAYOUTS = 16
 _LAYERS = 256
 _FRACTION = 2**52  # of a layer's width, in a word's bits 9 to 60
 
@@ -71,15 +73,45 @@ def _at_an_edge(state: Any, layer: Any, fraction: Any, x: float, floor: float, c
 
 
 @loop
+def _uniforms_loop(streams: Array, starts: Array, size: int, out: Array) -> None:
+    """Each of the states [stream, 4] fills `size` places in every row of `out`, from its own start on."""
+    abreast = np.zeros(4 * _ABREAST, np.uint64)
+    drawn = np.empty(size * _ABREAST)
+    stride = np.uint64(len(drawn) // size)  # if the compiler knew it, it would gather the numbers, which is slower
+    for first in range(0, len(streams), _ABREAST):
+        count = min(_ABREAST, len(streams) - first)
+        for n, part in np.ndindex(count, 4):
+            abreast[part * _ABREAST + n] = streams[first + n, part]
+        for row in out:
+            for t in range(size):
+                for n in range(_ABREAST):
+                    a, b, c, counter = n, n + _ABREAST, n + 2 * _ABREAST, n + 3 * _ABREAST
+                    drawn[t * _ABREAST + n], state = _uniform((abreast[a], abreast[b], abreast[c], abreast[counter]))
+                    abreast[a], abreast[b], abreast[c], abreast[counter] = state
+            for n in range(count):
+                places = row[starts[first + n] :]
+                at = np.uint64(n)
+                for t in range(size):
+                    places[t] = drawn[at]
+                    at += stride
+        for n, part in np.ndindex(count, 4):
+            streams[first + n, part] = abreast[part * _ABREAST + n]
+
+
+@lru_cache(_KEPT_LAYOUTS)
+def _by_size(edges: tuple[int, ...], keys: int) -> list[tuple[slice, Array, int]]:
+    """For each size of block: which blocks have it, where each of their streams starts in a row, and that size."""
+    starts = (np.array(edges[:-1])[:, None] + edges[-1] * np.arange(keys)).astype(np.intp)
+    sizes = np.diff(edges).tolist()
+    runs = {size: slice(sizes.index(size), sizes.index(size) + sizes.count(size)) for size in sizes}
+    return [(blocks, starts[blocks].ravel(), size) for size, blocks in runs.items()]
+
+
 def uniforms(states: Array, edges: Array, out: Array) -> None:
-    for key, block in np.ndindex(states.shape[:2]):
-        kept = states[key, block]
-        state = (kept[0], kept[1], kept[2], kept[3])
-        for row in range(len(out)):
-            places = out[row, key, edges[block] : edges[block + 1]]
-            for t in range(len(places)):
-                places[t], state = _uniform(state)
-        kept[0], kept[1], kept[2], kept[3] = state
+    """The sizes of the blocks never fall."""
+    rows = by_lane(out)
+    for blocks, starts, size in _by_size(tuple(edges.tolist()), out.shape[1]):
+        _uniforms_loop(states[blocks].reshape(-1, 4), starts, size, rows)
 
 
 @loop
@@ -89,8 +121,8 @@ def normals(states: Array, edges: Array, table: Array, out: Array) -> None:
     inside = table[1].astype(np.int64)
     signed_units = np.concatenate((units, -units))  # the bit above the layer's is the sign
     tail = units[-1] * _FRACTION
-    for key, block in np.ndindex(states.shape[:2]):
-        kept = states[key, block]
+    for block, key in np.ndindex(states.shape[:2]):
+        kept = states[block, key]
         state = (kept[0], kept[1], kept[2], kept[3])
         for row in range(len(out)):
             places = out[row, key, edges[block] : edges[block + 1]]

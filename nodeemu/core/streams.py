@@ -97,7 +97,7 @@ class Draws:
         self._edges = _edges(trials)
         self._places = np.array(self._edges) - self._edges[0]  # of the edges, among the trials that are drawn for
         self._wanted = slice(trials.start - self._edges[0], trials.stop - self._edges[0])  # among the same
-        self._states: Array | None = None  # [key, block, 4], if loops draw in place of the generators
+        self._states: Array | None = None  # [block, key, 4], if loops draw in place of the generators
         self._read_only = purpose in _READ_ONLY
         if compiling():
             self._states = self._once("states", self._first_states)
@@ -114,7 +114,7 @@ class Draws:
     def _first_states(self) -> Array:
         words = [[one.bit_generator.state["state"]["state"] for one in streams] for streams in self._streams]
         del self._streams
-        return np.array(words, np.uint64).reshape(len(words), -1, 4).swapaxes(0, 1)
+        return np.array(words, np.uint64).reshape(len(words), -1, 4)
 
     def take(self, rounds: int) -> Array:
         """The next rounds, as [round, width, key, trial]."""
