@@ -25,7 +25,7 @@ _FIRST_EDGES = (0, 1, 4, 10, 20)
 BLOCK = 50
 BLOCKS_TO_SKIP = 16  # blocks of rounds that are drawn in one call when they are only passed over
 _FIRST_TAKES = (4, 16, 64)  # rounds; they grow, so that a stream that is seldom read stays small
-_SOONER = 4  # times, for a loop
+_SMALLER = 4  # a loop costs little to call, so its takes are this much smaller, and stay in the cache until used
 T = TypeVar("T")
 
 
@@ -146,8 +146,8 @@ class Draws:
         width, keys, trials = self.shape
         if self._states is None:
             most = rounds_at_once(width * keys * trials, keys)
-        else:  # a call of a loop costs little, so its numbers are drawn just before they are used
-            most = rounds_at_once(_SOONER * width * keys * trials)
+        else:
+            most = rounds_at_once(_SMALLER * width * keys * trials)
         sizes = chain((size for size in _FIRST_TAKES if size < most), repeat(most))
         return chain.from_iterable(map(self.take, sizes))
 

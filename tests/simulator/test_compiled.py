@@ -32,6 +32,8 @@ VARIANTS = {
     "sparse": {"codec": {"kind": "top-k", "k": 2}, "algorithm.kind": "cta-lms", "data.sampling": 0.3},  # zeros tie
     "random": {"codec": {"kind": "random-k", "k": 3}},
     "choco": {"algorithm": {"kind": "choco", "repair": True}, "codec": {"kind": "top-k", "k": 2}},
+    "the same bursts": {"network.burst": 3, "network.outages": [{"node": 1, "from": 20, "until": 30}]},
+    "other drops": {"network.burst": 3, "network.drop": 0.5},
     "each neighbour": {"algorithm.kind": "adaptive-weights-lms", "network.schedule": {"kind": "pairs"}},
     "pairs": {"codec": UNIFORM, "network.schedule": {"kind": "pairs"}},
     "crash": {"codec": {"kind": "delta"}, "network.outages": [{"node": 2, "from": 9, "until": 12, "crash": True}]},
