@@ -14,6 +14,7 @@ import psutil
 
 _OTHERS_SHARE = 0.25  # of the cores, from which other work is in the way
 _LEAST_SPAN = 0.5  # seconds between two looks, since Linux counts in hundredths
+_ROUNDED_OFF = 0.01  # seconds that a process's two counts lack on average, which many nodes would add up
 _LOOKING_SHARE = 0.005  # of the time, which looks may take
 
 
@@ -66,7 +67,7 @@ def _others_seconds(family: list[psutil.Process]) -> float:
     for process in family:
         with suppress(psutil.Error):
             own = process.cpu_times()
-            seconds -= own.user + own.system + own.children_user + own.children_system
+            seconds -= own.user + own.system + own.children_user + own.children_system + _ROUNDED_OFF
     return seconds / len(cores)
 
 
