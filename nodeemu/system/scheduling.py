@@ -29,7 +29,7 @@ class BatchScheduling:
     def __init__(self) -> None:
         self._wanted = False
         self._hurried: set[int] = set()  # the threads that it has been taken from
-        with suppress(AttributeError, OSError):  # only Linux has it
+        with suppress(AttributeError, OSError, psutil.Error):  # only Linux has it, and may hide its processes
             if os.sched_getscheduler(0) == os.SCHED_OTHER:
                 self._last = _Look(time.monotonic(), _others_seconds(_family()))
                 self._due = self._last.when + _LEAST_SPAN

@@ -23,7 +23,7 @@ from nodeemu.runtime.protocol.messages import ORDERS, Lost, Setup
 from nodeemu.runtime.protocol.sockets import ByteCounter, Counts, send
 from nodeemu.runtime.transports.base import Binding, CoordinatorEnd, TransportKind, Wires
 from nodeemu.runtime.transports.lockstep import LockstepEnd
-from nodeemu.runtime.transports.routing import Crossing, Routes
+from nodeemu.runtime.transports.routing import Handover, Routes
 from nodeemu.system.packing import MalformedError, as_type
 
 _layout = lru_cache(256)(Layout)
@@ -81,7 +81,7 @@ class Relay(CoordinatorEnd):
         self._missing: set[int] = set()  # nodes that have yet to send for it
         self._ahead: dict[int, list[bytes]] = defaultdict(list)  # by node, what has come for the next
         self._waiting: deque[tuple[int, bytes]] = deque()  # the same, once it is their turn
-        self._open: Crossing | None = None
+        self._open: Handover | None = None
         self._round = 1  # of the latest exchange
         self._size: int | None = None  # of its payloads, if they have one and any has come
 
@@ -140,27 +140,27 @@ class Relay(CoordinatorEnd):
             return None
         if len(frame.payloads) != self._routes(frame.round).counts[node]:
             return None
-        crossing = self._open or self._begin_exchange(frame.round, frame.size, varies=frame.varies)
+        handover = self._open or self._begin_exchange(frame.round, frame.size, varies=frame.varies)
         other_size = None not in (frame.size, self._size) and frame.size != self._size
-        if frame.round != crossing.round or frame.varies != crossing.varies or other_size:
+        if frame.round != handover.round or frame.varies != handover.varies or other_size:
             theirs = f"{_bytes(frame.size, frame.varies)} for round {frame.round}"
-            others = f"{_bytes(self._size, crossing.varies)} for round {crossing.round}"
+            others = f"{_bytes(self._size, handover.varies)} for round {handover.round}"
             raise MisuseError(f"node {self._plan.ids[node]} sent {theirs} and others {others}; {UNEVEN}")
         if frame.size is not None:
             self._size = frame.size
-            crossing.layouts = self._layouts(crossing.routes, frame.size)
+            handover.layouts = self._layouts(handover.routes, frame.size)
         return self._as_usual(node, body) or frame.payloads
 
-    def _begin_exchange(self, round_: int, size: int | None, *, varies: bool) -> Crossing:
+    def _begin_exchange(self, round_: int, size: int | None, *, varies: bool) -> Handover:
         routes = self._routes(round_)
-        self._open = crossing = Crossing(round_, routes, self._links.at(round_, routes.ports), varies=varies)
+        self._open = handover = Handover(round_, routes, self._links.at(round_, routes.ports), varies=varies)
         self._round = round_
         self._size = size
         if size is not None:
-            crossing.layouts = self._layouts(routes, size)
+            handover.layouts = self._layouts(routes, size)
         for node in self._gone:
-            crossing.add(node, None)
-        return crossing
+            handover.add(node, None)
+        return handover
 
     def _pass_on(self, node: int, sent: bytes | list[Payload] | None) -> None:
         """None if it is gone."""

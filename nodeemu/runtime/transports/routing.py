@@ -33,7 +33,7 @@ class Routes:
         self.needs = [1 + len(sources) for sources in self.sources]  # frames, with its own
 
 
-class Crossing:
+class Handover:
     """The usual frame has payloads of one size, and is kept as *rows* of bytes. Any other is a list of its payloads."""
 
     def __init__(self, round_: int, routes: Routes, up: Array, *, varies: bool) -> None:
