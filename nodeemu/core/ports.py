@@ -37,7 +37,7 @@ def _heard_by_slot_loop(heard: Array, arrived: Array, own: Array, at: Array, out
         if port < 0:
             row[:] = mine
             continue
-        theirs, came = heard[m, port], arrived[port]
+        theirs, came = heard[m, port], arrived[slot, node]
         for t in range(len(row)):
             value, otherwise = theirs[t], mine[t]
             row[t] = value if came[t] else otherwise
@@ -128,9 +128,9 @@ class Ports:
         return slots
 
     def heard_by_slot(self, heard: Array, arrived: Array, own: Array) -> Array:
-        """The same for values [value, port, trial], with a node's own wherever none arrived."""
+        """The same for values [value, port, trial], with a node's own wherever none `arrived` [slot, node, trial]."""
         if not compiling():
-            return np.where(self.by_slot(arrived)[:, None], self.by_slot(heard), own)
+            return np.where(arrived[:, None], self.by_slot(heard), own)
         at = np.full((self._plan.slots, self._lanes[0]), -1)
         at[self.slot, self.holder] = np.arange(self.count)
         out = np.empty((len(at), *own.shape))

@@ -193,7 +193,7 @@ class Messenger(Net):
             gains = (weight * heard.arrived)[None]
             weight = (gains / ports.spread(_weight_left(ports, gains)))[0]
         arrived = ports.by_slot(heard.arrived)
-        values = ports.heard_by_slot(_in_full(channel, heard, 0.0), heard.arrived, own)
+        values = ports.heard_by_slot(_in_full(channel, heard, 0.0), arrived, own)
         came = ports.by_slot(_came(channel, heard)) if channel.codec.sparse else arrived[:, None].repeat(len(own), 1)
         columns = (
             map(channel.from_rows, values),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nodeemu.core.arrays import Array, abs2
+from nodeemu.core.arrays import Array, abs2, by_lane
 from nodeemu.core.loops import arithmetic, compiling, loop
 from nodeemu.core.plan import Plan
 from nodeemu.core.reports import METRICS
@@ -33,7 +33,7 @@ def _fill_in_msd(w: Array, truth: Array, rows: Array) -> None:
         return
     if truth.shape[1:3] != (w.shape[1], 1):
         truth = truth + np.zeros(w.shape[1:], w.dtype)
-    _msd_loop(w, np.ascontiguousarray(truth), rows)
+    _msd_loop(by_lane(w), by_lane(truth), by_lane(rows))
 
 
 def _fill_in_errors(plan: Plan, block: Block, truth: Array, rows: Array) -> None:
@@ -41,7 +41,7 @@ def _fill_in_errors(plan: Plan, block: Block, truth: Array, rows: Array) -> None
     data = block.data
     before = block.w[:-1]
     if compiling() and data.clean is not None:
-        _errors_loop(before, np.ascontiguousarray(data.u), data.clean, data.d, rows)
+        _errors_loop(by_lane(before), by_lane(data.u), by_lane(data.clean), by_lane(data.d), by_lane(rows))
         return
     u = data.u[: block.rounds]
     d = data.d[: block.rounds]
@@ -63,15 +63,9 @@ def _square(x: Any) -> Any:
     return x.real * x.real + x.imag * x.imag
 
 
-@arithmetic
-def _by_lane(array: Array) -> Array:
-    return array.reshape(array.shape[:-2] + (array.shape[-2] * array.shape[-1],))  # noqa: RUF005
-
-
 @loop
-def _msd_loop(estimates: Array, truths: Array, metrics: Array) -> None:
-    """The truths have one round or all. Their lanes are one, a node's, or all."""
-    w, truth, rows = _by_lane(estimates), _by_lane(truths), _by_lane(metrics)
+def _msd_loop(w: Array, truth: Array, rows: Array) -> None:
+    """`truth` has one round or all. Its lanes are one, a node's, or all."""
     rounds, length, lanes = w.shape
     for r in range(rounds):
         rows[r, MSD] = 0
@@ -89,9 +83,7 @@ def _msd_loop(estimates: Array, truths: Array, metrics: Array) -> None:
 
 
 @loop
-def _errors_loop(estimates: Array, regressors: Array, noiseless: Array, measured: Array, metrics: Array) -> None:
-    before, u, rows = _by_lane(estimates), _by_lane(regressors), _by_lane(metrics)
-    clean, d = _by_lane(noiseless), _by_lane(measured)
+def _errors_loop(before: Array, u: Array, clean: Array, d: Array, rows: Array) -> None:
     rounds, length, lanes = before.shape
     output = np.empty(lanes, u.dtype)
     for r in range(rounds):
